@@ -1,0 +1,3 @@
+from roadpulse.cli import main
+
+raise SystemExit(main())

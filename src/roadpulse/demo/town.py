@@ -1,0 +1,103 @@
+"""The generator's traffic: which way a taxi goes, and how long each road takes it."""
+
+import numpy as np
+from scipy.sparse import csgraph, csr_array
+from scipy.spatial import KDTree
+
+from roadpulse.compiled import Array
+from roadpulse.errors import MapError
+from roadpulse.roads.network import Roads
+from roadpulse.roads.tags import ROAD_CLASSES
+
+RUSH_HOURS, RUSH_WIDTH_H = (8.25, 16.75), 1.0
+CYCLE_S, RED_S, ONE_JUNCTION_M = 60.0, 24.0, 45.0
+TOWN_EDGES = 30_000  # on a large map a fleet keeps to the middle, or no road would see two vehicles
+LONGEST_TRIP_S = 600.0
+U_TURN_S = 120.0
+HABITS = 6
+
+
+class Town:
+    def __init__(self, roads: Roads, rng: np.random.Generator) -> None:
+        graph = self.graph = roads.graph
+        self.edges, self.turns = _core_network(roads)
+        if len(self.edges) < 2:
+            raise MapError("The map has no roads on which a vehicle could drive away and come back.")
+        self.centre = roads.labels.point_lon_lat[
+            graph.link_first[graph.segment_link[graph.edge_segment[self.edges[0]]]]
+        ]
+        self.habits = [self.turns.multiply(rng.lognormal(0, 0.25, len(self.edges))).tocsr() for _ in range(HABITS)]
+        road_class = roads.labels.link_class[graph.segment_link]
+        way = np.unique(roads.labels.link_way, return_inverse=True)[1][graph.segment_link]
+        is_main = road_class <= ROAD_CLASSES.index("secondary_link")
+        self.calm_s = graph.free_s * rng.lognormal(0, 0.1, way.max() + 1)[way]
+        self.rush = np.where(is_main, 1.3, 0.4) * rng.uniform(0.4, 1.6, way.max() + 1)[way]
+        self.is_street = road_class[graph.edge_segment[self.edges]] != ROAD_CLASSES.index("service")
+        self.light_phase_s = _time_lights(roads, rng)
+
+    def any_edge(self, rng: np.random.Generator) -> int:
+        return int(self.edges[self._pick(np.ones(len(self.edges), bool), rng)])
+
+    def plan_trip(self, edge: int, rng: np.random.Generator) -> list[int]:
+        """The edges after `edge`, to somewhere in the farther half of what is within reach."""
+        start, habit = int(np.searchsorted(self.edges, edge)), self.habits[rng.integers(HABITS)]
+        limit = LONGEST_TRIP_S + habit.data.max()
+        cost, before = csgraph.dijkstra(habit, indices=start, return_predecessors=True, limit=limit)
+        reached = before >= 0
+        trip = [self._pick(reached & (cost >= np.median(cost[reached])), rng)]
+        while before[trip[-1]] != start:
+            trip.append(before[trip[-1]])
+        return self.edges[trip[::-1]].tolist()
+
+    def drive(self, segment: int, clock_s: float, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The moments at which a vehicle that enters now is at each point of the segment, and those points."""
+        graph, link = self.graph, self.graph.segment_link[segment]
+        points = slice(graph.link_first[link], graph.link_first[link + 1])
+        xyz, share = graph.point_xyz[points], graph.point_along_m[points] / graph.length_m[segment]
+        if graph.segment_reversed[segment]:
+            xyz, share = xyz[::-1], 1 - share[::-1]
+        crowding = sum(np.exp(-(((clock_s / 3600 - peak) / RUSH_WIDTH_H) ** 2)) for peak in RUSH_HOURS)
+        moments = clock_s + share * self.calm_s[segment] * (1 + self.rush[segment] * crowding) * rng.uniform(0.95, 1.15)
+        if (wait_s := RED_S - (moments[-1] + self.light_phase_s[segment]) % CYCLE_S) > 0:
+            return np.append(moments, moments[-1] + wait_s), np.vstack([xyz, xyz[-1]])
+        return moments, xyz
+
+    def _pick(self, allowed: Array, rng: np.random.Generator) -> int:
+        streets = allowed & self.is_street
+        return int(rng.choice(np.flatnonzero(streets if streets.any() else allowed)))
+
+
+def _core_network(roads: Roads) -> tuple[Array, csr_array]:
+    """Edges that can all reach each other, and the seconds from the end of one to the end of the next."""
+    graph = roads.graph
+    seconds = graph.cost_s[graph.edge_segment[graph.turn_edge]] + np.where(
+        graph.turn_cost_s < 0, U_TURN_S, graph.turn_cost_s
+    )
+    size = len(graph.edge_segment)
+    turns = csr_array((seconds.astype(float), graph.turn_edge.copy(), graph.turn_first.astype(np.int32)), (size, size))
+
+    def largest_component(edges: Array) -> Array:
+        _, component = csgraph.connected_components(turns[edges][:, edges], connection="strong")
+        return edges[component == np.bincount(component).argmax()]
+
+    edges = largest_component(np.arange(size))
+    xyz = graph.start_xyz[graph.edge_segment[edges]]
+    central = np.argsort(np.linalg.norm(xyz - np.median(xyz, axis=0), axis=1), kind="stable")[:TOWN_EDGES]
+    edges = largest_component(np.sort(edges[central]))
+    return edges, turns[edges][:, edges]
+
+
+def _time_lights(roads: Roads, rng: np.random.Generator) -> Array:
+    """Each segment's phase in the cycle; NaN with no light. Lights close together switch together."""
+    graph, lit = roads.graph, np.flatnonzero(roads.labels.signal)
+    link = graph.segment_link[lit]
+    ends = graph.point_xyz[
+        np.where(graph.segment_reversed[lit], graph.link_first[link], graph.link_first[link + 1] - 1)
+    ]
+    tree = KDTree(ends)
+    _, junction = csgraph.connected_components(
+        tree.sparse_distance_matrix(tree, ONE_JUNCTION_M, output_type="coo_matrix")
+    )
+    phase_s = np.full(len(roads), np.nan)
+    phase_s[lit] = rng.uniform(0, CYCLE_S, len(lit))[junction]
+    return phase_s

@@ -1,0 +1,25 @@
+"""The errors that a user can put right."""
+
+
+class RoadpulseError(Exception):
+    """A problem with the user's files, settings or machine. The message is one sentence."""
+
+
+class InputError(RoadpulseError):
+    """A log or a table cannot be read, or cannot be read without guessing."""
+
+
+class MapError(RoadpulseError):
+    """The map cannot be read, or does not fit the fixes."""
+
+
+class SettingsError(RoadpulseError):
+    """An option or a settings file is wrong."""
+
+
+class StoreError(RoadpulseError):
+    """The store is missing, busy, foreign or lacks the layer that a job needs."""
+
+
+class SetupError(RoadpulseError):
+    """The machine lacks something, such as a Java that fits."""

@@ -1,0 +1,42 @@
+"""Find Java, and say what to install if it does not fit. The Makefile runs this file before anything is installed."""
+
+import os
+import re
+import shutil
+import subprocess
+
+HOW_TO_INSTALL = (
+    "install Java 17 (Debian or Ubuntu: apt install openjdk-17-jre-headless; macOS: brew install --cask temurin@17) "
+    "and put it on PATH or in JAVA_HOME"
+)
+
+
+def java_command() -> str | None:
+    """The Java that Spark would start."""
+    home = os.environ.get("JAVA_HOME")
+    return shutil.which("java", path=os.path.join(home, "bin") if home else None)
+
+
+def java_version() -> int | None:
+    if not (java := java_command()):
+        return None
+    reply = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
+    found = re.search(r'version "(?:1\.)?(\d+)', reply.stderr)
+    return int(found[1]) if found else None
+
+
+def java_problem(java: int | None, spark_major: int) -> str | None:
+    if java is None:
+        return f"Spark needs Java, and none was found: {HOW_TO_INSTALL}."
+    if java < 17:
+        return f"Java {java} is too old: {HOW_TO_INSTALL}."
+    if java > 17 and spark_major < 4:
+        return f"Spark 3.5 does not run on Java {java}: run pip install 'pyspark>=4', or {HOW_TO_INSTALL}."
+    return None
+
+
+if __name__ == "__main__":
+    version = java_version()
+    if problem := java_problem(version, spark_major=4):
+        raise SystemExit(problem)
+    print(version)

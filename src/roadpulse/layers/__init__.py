@@ -1,0 +1,1 @@
+"""The jobs, as functions from DataFrames to DataFrames. None of them knows a store."""

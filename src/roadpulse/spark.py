@@ -1,0 +1,102 @@
+"""Start Spark quietly, or join the session that is there."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import pyspark
+from pyspark.sql import SparkSession
+
+from roadpulse.errors import SetupError
+from roadpulse.java import java_problem, java_version
+
+PARTITION_ROWS = 500_000
+SQL_DEFAULTS = {
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "20000",
+    # Routing costs far more for each byte than Spark assumes when it merges small partitions.
+    "spark.sql.adaptive.coalescePartitions.enabled": "false",
+}
+log_file: Path | None = None
+
+
+def start_spark(properties: Mapping[str, str] | None = None) -> SparkSession:
+    """The active session, spark-submit's, or a new local one whose log goes to a file."""
+    if session := SparkSession.getActiveSession():
+        return session
+    defaults = {"spark.sql.session.timeZone": "UTC", "spark.ui.showConsoleProgress": "false", **SQL_DEFAULTS}
+    if "PYSPARK_GATEWAY_PORT" in os.environ:
+        session = SparkSession.builder.config(map={**defaults, **(properties or {})}).getOrCreate()
+        session.sparkContext.setLogLevel("WARN")
+        return session
+    if problem := java_problem(java_version(), int(pyspark.__version__.split(".")[0])):
+        raise SetupError(problem)
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    settings = {"spark.app.name": "roadpulse", **defaults, **_local_defaults(properties or {}), **(properties or {})}
+    with _output_to_log() as log:
+        try:
+            return SparkSession.builder.config(map=dict(settings)).getOrCreate()
+        except Exception as problem:
+            raise SetupError(f"Spark did not start; its log is {log}.") from problem
+
+
+def _local_defaults(properties: Mapping[str, str]) -> dict[str, str]:
+    cores = os.cpu_count() or 1
+    defaults = {
+        "spark.master": "local[*]",
+        "spark.driver.memory": f"{max(3, cores)}g",
+        "spark.driver.maxResultSize": "0",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": str(cores),
+    }
+    if properties.get("spark.master", "local").startswith("local"):
+        defaults |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+    return defaults
+
+
+@contextmanager
+def _output_to_log() -> Iterator[Path]:
+    """Java and its Python workers inherit the streams that they start with, and keep them."""
+    global log_file  # noqa: PLW0603 - there is one Java for each process
+    handle, name = tempfile.mkstemp(prefix="roadpulse-spark-", suffix=".log")
+    log_file = Path(name)
+    sys.stdout.flush()
+    saved = {stream: os.dup(stream) for stream in (1, 2)}
+    try:
+        for stream in saved:
+            os.dup2(handle, stream)
+        yield log_file
+    finally:
+        for stream, original in saved.items():
+            os.dup2(original, stream)
+            os.close(original)
+        os.close(handle)
+
+
+@contextmanager
+def configured(spark: SparkSession, properties: Mapping[str, str]) -> Iterator[None]:
+    """Set SQL properties for a while: the session may be the user's own."""
+    before = {key: spark.conf.get(key) for key in properties}
+    for key, value in properties.items():
+        spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        for key, original in before.items():
+            spark.conf.set(key, str(original))
+
+
+def partitions_for(spark: SparkSession, rows: int) -> int:
+    """Whole rounds of the cores, with partitions that a worker holds easily."""
+    cores = spark.sparkContext.defaultParallelism
+    return cores * max(-(-rows // (cores * PARTITION_ROWS)), 1)
+
+
+def root_cause(problem: Exception) -> str:
+    """The last error named in a trace that may run through Java and a Python worker."""
+    named = re.findall(r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): .+)$", str(problem), re.MULTILINE)
+    return named[-1] if named else f"{type(problem).__name__}: {str(problem).strip()[:300]}"

@@ -1,0 +1,16 @@
+"""Where the tables live."""
+
+from pathlib import Path
+
+from roadpulse.errors import SettingsError
+from roadpulse.settings import Settings
+from roadpulse.stores.base import Store
+from roadpulse.stores.parquet import ParquetStore
+
+
+def open_store(settings: Settings) -> Store:
+    if not settings.store:
+        raise SettingsError("Say where the tables are with --store.")
+    if "://" in settings.store:
+        raise SettingsError("--store must be a folder.")
+    return ParquetStore(Path(settings.store).expanduser())

@@ -7,8 +7,21 @@ from roadpulse.errors import RoadpulseError
 
 if TYPE_CHECKING:
     from roadpulse.api import (
-        clean, histogram, ingest, load_roads, read, read_segments, route, run, segment_times, segments,
-        segments_geodataframe, start_spark, threshold, timetable, tours,
+        clean,
+        histogram,
+        ingest,
+        load_roads,
+        read,
+        read_segments,
+        route,
+        run,
+        segment_times,
+        segments,
+        segments_geodataframe,
+        start_spark,
+        threshold,
+        timetable,
+        tours,
     )  # fmt: skip
 
 __all__ = [

@@ -4,16 +4,27 @@ import os
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from roadpulse.compiled import Array
+from roadpulse.errors import SetupError
+
+Array = NDArray[Any]
+
+
+def cache_root() -> Path:
+    return Path(os.environ.get("ROADPULSE_CACHE") or platformdirs.user_cache_dir("roadpulse")).absolute()
 
 
 def cache_folder(name: str) -> Path:
-    folder = Path(os.environ.get("ROADPULSE_CACHE") or platformdirs.user_cache_dir("roadpulse")).absolute() / name
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = cache_root() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as problem:
+        raise SetupError(f"Cannot make {folder} ({problem.strerror}); set ROADPULSE_CACHE to a folder.") from problem
     return folder
 
 

@@ -13,7 +13,8 @@ NEEDS = {
 
 class Ledger:
     def __init__(self, notes: dict[str, Any], store_name: str) -> None:
-        self.notes, self.store_name = {"layers": {}, "timezone": None} | notes, store_name
+        self.notes: dict[str, Any] = {"layers": {}, "timezone": None} | notes
+        self.store_name = store_name
         # Of this run alone, and not stored.
         self.seconds: dict[str, float] = {}
         self.report: dict[str, Any] = {}

@@ -62,7 +62,7 @@ def parse_pairs(value: Mapping[str, Any] | list[str]) -> dict[str, str]:
         if not isinstance(value, list) or not all("=" in str(word) for word in value):
             raise SettingsError("Each entry must be KEY=VALUE.")
         return dict(word.split("=", 1) for word in value)
-    pairs = {}
+    pairs: dict[str, str] = {}
     for key, item in value.items():
         if isinstance(item, Mapping):
             pairs |= {f"{key}.{inner}": text for inner, text in parse_pairs(item).items()}

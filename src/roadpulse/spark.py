@@ -8,8 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas as pd
 import pyspark
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.errors import SetupError
 from roadpulse.java import java_problem, java_version
@@ -40,8 +41,8 @@ def start_spark(properties: Mapping[str, str] | None = None) -> SparkSession:
     with _output_to_log() as log:
         try:
             return SparkSession.builder.config(map=dict(settings)).getOrCreate()
-        except Exception as problem:
-            raise SetupError(f"Spark did not start; its log is {log}.") from problem
+        except Exception as failure:
+            raise SetupError(f"Spark did not start; its log is {log}.") from failure
 
 
 def _local_defaults(properties: Mapping[str, str]) -> dict[str, str]:
@@ -88,6 +89,12 @@ def configured(spark: SparkSession, properties: Mapping[str, str]) -> Iterator[N
     finally:
         for key, original in before.items():
             spark.conf.set(key, str(original))
+
+
+def to_pandas(frame: DataFrame) -> pd.DataFrame:
+    """For tables no larger than the map."""
+    with configured(frame.sparkSession, {"spark.sql.execution.arrow.pyspark.enabled": "true"}):
+        return frame.toPandas()
 
 
 def partitions_for(spark: SparkSession, rows: int) -> int:

@@ -9,9 +9,7 @@ from typing import NamedTuple
 
 from roadpulse.errors import InputError
 
-LOG_ENDINGS = tuple(
-    ending + packed for ending in (".csv", ".tsv", ".tab", ".txt", ".log", ".dat") for packed in ("", ".gz")
-) + (".parquet", ".pq")  # fmt: skip
+LOG_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".log", ".dat", ".parquet", ".pq")
 
 
 class Source(NamedTuple):
@@ -49,7 +47,7 @@ def _expand(given: str, passed_over: list[str]) -> Iterator[Path]:
         for folder, inner, names in os.walk(match, followlinks=True):
             inner[:] = sorted(name for name in inner if not _is_hidden(name) and not _is_store(Path(folder, name)))
             for name in sorted(name for name in names if not _is_hidden(name)):
-                if name.lower().endswith(LOG_ENDINGS):
+                if name.lower().removesuffix(".gz").endswith(LOG_ENDINGS):
                     yield Path(folder, name).absolute()
                 else:
                     passed_over.append(str(Path(folder, name)))

@@ -14,7 +14,7 @@ from roadpulse.errors import InputError
 NO_TIME = np.iinfo(np.int64).min
 # Receivers without a fix say 1970 or 1980. Within these years an epoch's size tells its unit.
 EARLIEST_MS, LATEST_MS = 631_152_000_000, 4_102_444_800_000
-MONTHS = pa.array("jan feb mar apr may jun jul aug sep oct nov dec".split())
+MONTHS = pa.array(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"])
 WRITTEN = (
     r"^(?P<a>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ])(?P<b>\d{1,2}|[a-z]{3,9}),?[-/. ](?P<c>\d{1,4})(?:t|,? +)"
     r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? *(?P<half>[ap]m)? *"

@@ -13,7 +13,16 @@ from pyspark.sql import functions as F
 from roadpulse.compiled import Array
 from roadpulse.geo import to_xyz
 from roadpulse.layers.batches import (
-    Batches, Result, Tables, count_table, group_firsts, numbers, run_pass, timestamps, unpack, whole_groups,
+    Batches,
+    Result,
+    Tables,
+    count_table,
+    group_firsts,
+    numbers,
+    run_pass,
+    timestamps,
+    unpack,
+    whole_groups,
 )  # fmt: skip
 from roadpulse.layers.tracks import Together, arrange, as_track_rows
 from roadpulse.tables import FLAG, SCHEMAS

@@ -16,6 +16,7 @@ from roadpulse.inputs.files import Source
 from roadpulse.inputs.rows import Reading, read_source
 from roadpulse.inputs.survey import SAMPLE_SIZE, Sample, check_rejects, zone_of
 from roadpulse.layers.batches import Batches, Result, Tables, count_table, run_pass, unpack
+from roadpulse.spark import to_pandas
 from roadpulse.tables import SCHEMAS, TEXT
 
 TASK_BYTES = 48 << 20
@@ -36,7 +37,7 @@ def ingest_sources(spark: SparkSession, sources: Sequence[Source], reading: Read
     schemas = {name: SCHEMAS[name] for name in ("raw", "rejects", "sources")}
     work = partial(_read_shares, spark.sparkContext.broadcast(shares), reading)
     packed = run_pass(spark.range(0, len(shares), 1, len(shares)), work, **schemas, faults=FAULTS)
-    result = Ingested((packed,), *(unpack(packed, name) for name in schemas), rows={})
+    result = Ingested((packed,), rows={}, **{name: unpack(packed, name) for name in schemas})
     rows = result.counts()
     try:
         if rows.pop("faults", 0):
@@ -63,7 +64,7 @@ def ingest_in_own_zone(spark: SparkSession, sources: Sequence[Source], reading: 
 
 def sample_positions(rows: DataFrame) -> Sample:
     """The same sample whatever the order of the rows."""
-    chosen = rows.select("lon", "lat").orderBy(F.xxhash64("lon", "lat")).limit(SAMPLE_SIZE).toPandas()
+    chosen = to_pandas(rows.select("lon", "lat").orderBy(F.xxhash64("lon", "lat")).limit(SAMPLE_SIZE))
     return Sample(chosen.lon.to_numpy(float), chosen.lat.to_numpy(float))
 
 

@@ -11,7 +11,15 @@ from pyspark.sql import functions as F
 from roadpulse.compiled import Array
 from roadpulse.geo import to_xyz
 from roadpulse.layers.batches import (
-    Batches, Tables, count_table, group_firsts, numbers, require, run_pass, timestamps, whole_groups,
+    Batches,
+    Tables,
+    count_table,
+    group_firsts,
+    numbers,
+    require,
+    run_pass,
+    timestamps,
+    whole_groups,
 )  # fmt: skip
 from roadpulse.layers.shipping import Shipped
 from roadpulse.layers.tracks import as_track_rows

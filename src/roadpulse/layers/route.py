@@ -22,6 +22,7 @@ from roadpulse.routing.matcher import Matcher
 from roadpulse.routing.paths import Router
 from roadpulse.routing.sharing import share_time
 from roadpulse.routing.waiting import TALLY, learn_waiting, tally_paths
+from roadpulse.spark import to_pandas
 from roadpulse.tables import LONG, SCHEMAS
 
 TALLY_COLUMNS = ("passes", "fixes", "seen_ms")
@@ -48,7 +49,7 @@ def route(fixes: DataFrame, tours: DataFrame, roads: Roads, router: Router | Non
 def _learn(paths: DataFrame, roads: Roads, roads_file: Shipped) -> Path:
     """What reaches the driver is the size of the map, however many fixes there are."""
     tallies = paths.select("steps", "anchors").mapInArrow(partial(_tally, roads_file), from_arrow_schema(TALLIES))
-    totals = tallies.groupBy("patch").agg(*(F.sum(name).alias(name) for name in TALLY_COLUMNS)).toPandas()
+    totals = to_pandas(tallies.groupBy("patch").agg(*(F.sum(name).alias(name) for name in TALLY_COLUMNS)))
     tally = np.zeros(roads.graph.patch_first[-1], TALLY)
     for name in TALLY_COLUMNS:
         tally[name][totals.patch.to_numpy(np.int64)] = totals[name]

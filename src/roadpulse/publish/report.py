@@ -15,6 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from roadpulse.errors import SettingsError
+from roadpulse.spark import to_pandas
 from roadpulse.summary import THRESHOLD_SOURCES, Summary, replace_text
 from roadpulse.tables import HOUR_COLUMNS, WHOLE_DAY
 
@@ -33,13 +34,15 @@ def write_report(
 ) -> dict[str, Any]:
     """Returns what the summary says about the report."""
     is_public = F.col("vehicles") >= min_vehicles
-    hours = dict(segment_periods.where(F.col("period") != WHOLE_DAY).groupBy(is_public).count().collect())
+    hours: dict[bool, int] = dict(
+        segment_periods.where(F.col("period") != WHOLE_DAY).groupBy(is_public).count().collect()
+    )
     facts = {"min_vehicles": min_vehicles, "cells": sum(hours.values()), "withheld_cells": hours.get(False, 0)}
     public = segment_periods.where(is_public & F.col("speed_kmh").isNotNull())
-    cells = public.select("segment_id", "period", "passes", "distance_m", "time_s", "speed_kmh").toPandas()
-    roads = _roads_around(segments, public).toPandas().sort_values("segment_id", ignore_index=True)
+    cells = to_pandas(public.select("segment_id", "period", "passes", "distance_m", "time_s", "speed_kmh"))
+    roads = to_pandas(_roads_around(segments, public)).sort_values("segment_id", ignore_index=True)
     data = _pack_roads(roads, cells) | {
-        "histogram": histogram.orderBy("bucket_s").toPandas().to_dict("list"),
+        "histogram": to_pandas(histogram).sort_values("bucket_s").to_dict("list"),
         "thresholdS": summary["threshold_s"],
     }
     page = files(__package__) / "page"

@@ -36,7 +36,9 @@ class Turns(NamedTuple):
         return self.to[self.first[segment] : self.first[segment + 1]].tolist()
 
 
-def build_turns(ends: Ends, heading_in: Array, heading_out: Array, extract: "Extract") -> tuple[Array, ...]:
+def build_turns(
+    ends: Ends, heading_in: Array, heading_out: Array, extract: "Extract"
+) -> tuple[Array, Array, Array, Array]:
     """The segment of each edge, and the turns from each: where they begin, their edge and their cost."""
     turns = _possible_turns(ends, heading_in, heading_out, extract.barriers)
     named = {way for r in extract.restrictions for way in (*r.from_ways, *r.via_ways)}
@@ -93,7 +95,7 @@ def _follow(chain: Chain, via_ways: set[int], ends: Ends, turns: Turns) -> Itera
             yield from _follow((*chain, segment), via_ways, ends, turns)
 
 
-def _apply_bans(turns: Turns, banned: set[Chain]) -> tuple[Array, ...]:
+def _apply_bans(turns: Turns, banned: set[Chain]) -> tuple[Array, Array, Array, Array]:
     """Give each started but unfinished banned chain an edge of its own, from which its last turn is missing."""
     segments = len(turns.first) - 1
     started = sorted({chain[:size] for chain in banned for size in range(2, len(chain))})

@@ -189,5 +189,5 @@ def _spread(
         if is_better and key <= limit and size < len(work.queue):
             to["cost"], to["key"], to["metres"], to["free_s"] = arrival, key, metres, free_s
             to["parent"], to["origin"], to["leg"] = parent, origin, leg.number
-            size = heap.push(work.queue, size, key, graph.turn_edge[turn])
+            size = heap.push(work.queue, size, float(key), graph.turn_edge[turn])
     return size

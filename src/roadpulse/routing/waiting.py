@@ -16,12 +16,13 @@ TALLY = np.dtype([("passes", "i8"), ("fixes", "i8"), ("seen_ms", "i8")])
 QUEUE_PATCHES = 5
 KIND_PRIOR_FIXES = 20
 PATCH_PRIOR_FIXES = 2
-LEAST_WAIT = 0.15  # as a share of free-flow time: some delay is plain slow driving
+LEAST_FIXES = 100
+LEAST_WAIT = 0.08  # as a share of free-flow time: some delay is plain slow driving
 
 
 @kernel
 def tally_paths(graph: Graph, paths: Paths, tally: Array) -> None:
-    """Add to the tally of each patch. A path's end fixes are left out: they lie where tours end, not where time goes."""
+    """Add to the tally of each patch. End fixes are left out: they lie where tours end, not where time goes."""
     for path in range(len(paths.step_first) - 1):
         steps = paths.steps[paths.step_first[path] : paths.step_first[path + 1]]
         anchors = paths.anchors[paths.anchor_first[path] : paths.anchor_first[path + 1]]
@@ -64,7 +65,7 @@ def _slowness(tally: Array, free_s: Array, kind: Array) -> Array:
     """Time seen over free-flow time. Thin counts lean on patches of their kind, and those on the whole fleet."""
     seen_s, passed_s, fixes = tally["seen_ms"] / 1000, tally["passes"] * free_s, tally["fixes"]
     even = passed_s * fixes.sum() / max(passed_s.sum(), 1)
-    if ((fixes - even) ** 2).sum() <= fixes.sum():  # no lumpier than chance
+    if fixes.sum() < LEAST_FIXES or ((fixes - even) ** 2).sum() <= fixes.sum():  # no lumpier than chance
         return np.ones(len(tally))
     pace_s, fleet = seen_s.sum() / fixes.sum(), seen_s.sum() / passed_s.sum()
     prior_s = KIND_PRIOR_FIXES * pace_s

@@ -43,6 +43,7 @@ def find_standstills(track_first: Array, xyz: Array, silent: Array) -> Array:
             if last == first:
                 first += 1
                 continue
+            seed = first
             # The run began wherever the one before gave up, which may be after the vehicle arrived.
             while first > floor and not silent[first] and distance(xyz, first - 1, centre, 0) < CORE_M:
                 first -= 1
@@ -54,7 +55,7 @@ def find_standstills(track_first: Array, xyz: Array, silent: Array) -> Array:
             if first < last:
                 spans[count, 0], spans[count, 1] = first, last
                 count, floor = count + 1, last + 1
-            first = last + 1
+            first = max(last, seed) + 1
     return spans[:count]
 
 

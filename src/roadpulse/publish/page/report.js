@@ -79,7 +79,7 @@ function drawControls(periods) {
 function describePeriod(period, { kmh, fleetKmh }) {
   const clock = (hour) => `${String(hour).padStart(2, "0")}:00`;
   element("period").textContent = period === WHOLE_DAY ? "All day" : `${clock(period)}–${clock(period + 1)}`;
-  element("period-facts").textContent = kmh.length ? `${kmh.length.toLocaleString("en")} roads, ${fleetKmh} km/h` : "no speeds";
+  element("period-facts").textContent = kmh.length ? `${kmh.length.toLocaleString("en")} road${kmh.length > 1 ? "s" : ""}, ${fleetKmh} km/h` : "no speeds";
   element("all-day").setAttribute("aria-pressed", period === WHOLE_DAY);
   [...element("hours").children].forEach((bar, hour) => bar.classList.toggle("chosen", hour === period));
 }

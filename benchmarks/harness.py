@@ -1,0 +1,48 @@
+"""What the benchmarks share: where the reference data lie, and how a command is measured."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+SHARED = Path(os.environ.get("ROADPULSE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+ROADPULSE = [sys.executable, "-m", "roadpulse"]
+
+
+class Measured(NamedTuple):
+    seconds: float
+    peak_gb: float  # resident, summed over the command and all that it started
+    driver_gb: float  # of the command's own Python process
+    output: str
+
+
+def require_shared() -> None:
+    if not (SHARED / "bench").is_dir():
+        print(f"Skipped: the reference data are not at {SHARED}. Set ROADPULSE_SHARED.")
+        raise SystemExit(0)
+
+
+def measure(command: Sequence[str | Path]) -> Measured:
+    started, peak, own = time.monotonic(), 0, 0
+    environment = os.environ | {"PYSPARK_PYTHON": sys.executable}
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                sizes = [member.memory_info().rss for member in (process, *process.children(recursive=True))]
+                peak, own = max(peak, sum(sizes)), max(own, sizes[0])
+            time.sleep(0.25)
+        if process.returncode:
+            raise SystemExit(f"{' '.join(map(str, command))} failed.")
+        return Measured(time.monotonic() - started, peak / 1e9, own / 1e9, process.stdout.read())
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
+    print(flush=True)

@@ -1,0 +1,97 @@
+"""Tiny maps and drives, drawn in metres east and north of an origin."""
+
+from itertools import pairwise
+from xml.sax.saxutils import quoteattr
+
+import numpy as np
+import pandas as pd
+import pyproj
+
+START = pd.Timestamp("2024-03-05 08:00:00", tz="UTC")
+LISBON = (-9.15, 38.74)
+
+
+def degrees(points, origin=LISBON):
+    plane = pyproj.Proj(proj="aeqd", lon_0=origin[0], lat_0=origin[1], ellps="WGS84")
+    return plane(*np.array(points, float).reshape(-1, 2).T, inverse=True)
+
+
+class Sketch:
+    """Ways that name the same point share a node. A way's id is its number in the order of drawing, from 1."""
+
+    def __init__(self, origin=LISBON):
+        self.origin, self.nodes, self.node_tags, self.ways, self.relations = origin, {}, {}, [], []
+
+    def node(self, point, **tags):
+        number = self.nodes.setdefault(point, len(self.nodes) + 1)
+        self.node_tags.setdefault(number, {}).update(tags)
+        return number
+
+    def way(self, name, *points, **tags):
+        about = {"highway": "residential", "name": name} | {key.replace("__", ":"): v for key, v in tags.items()}
+        self.ways.append(([self.node(point) for point in points], about))
+        return self
+
+    def restrict(self, rule, source, via, target, **tags):
+        """`via` is a point, or a list of names."""
+        ids = {about["name"]: number for number, (_, about) in enumerate(self.ways, 1)}
+        middle = (
+            [("way", ids[name], "via") for name in via] if isinstance(via, list) else [("node", self.node(via), "via")]
+        )
+        members = [("way", ids[source], "from"), *middle, ("way", ids[target], "to")]
+        self.relations.append((members, {"type": "restriction", "restriction": rule} | tags))
+        return self
+
+    def save(self, path, missing=()):
+        def tags(about):
+            return "".join(f"<tag k={quoteattr(key)} v={quoteattr(value)}/>" for key, value in about.items())
+
+        lines = ['<osm version="0.6">']
+        for (point, number), lon, lat in zip(self.nodes.items(), *degrees(list(self.nodes), self.origin), strict=True):
+            if point not in missing:
+                lines.append(
+                    f'<node id="{number}" lon="{lon:.7f}" lat="{lat:.7f}">{tags(self.node_tags[number])}</node>'
+                )
+        for number, (nodes, about) in enumerate(self.ways, 1):
+            refs = "".join(f'<nd ref="{node}"/>' for node in nodes)
+            lines.append(f'<way id="{number}">{refs}{tags(about)}</way>')
+        for number, (members, about) in enumerate(self.relations, 1):
+            refs = "".join(f'<member type="{kind}" ref="{ref}" role="{role}"/>' for kind, ref, role in members)
+            lines.append(f'<relation id="{number}">{refs}{tags(about)}</relation>')
+        path.write_text("\n".join([*lines, "</osm>"]), encoding="utf-8")
+        return path
+
+
+def street(origin=LISBON, **tags):
+    """A, B and C in a row going east, 500 m each."""
+    sketch = Sketch(origin)
+    for name, x in zip("ABC", (0, 500, 1000), strict=True):
+        sketch.way(name, (x, 0), (x + 500, 0), **tags)
+    return sketch
+
+
+def log(rows, vehicle="car", origin=LISBON, start=START):
+    """From (second, x, y) rows."""
+    seconds, x, y = np.array(rows, float).T
+    lon, lat = degrees(np.column_stack([x, y]), origin)
+    times = start + pd.to_timedelta(np.rint(seconds * 1000).astype(int), unit="ms")
+    return pd.DataFrame({"vehicle_id": vehicle, "time": times, "lon": lon, "lat": lat})
+
+
+def drive(*plan, kmh=36, every=10, at=0):
+    """(second, x, y) rows along points. A number among the points is a wait, in seconds."""
+    points, seconds = [plan[0]], [0.0]
+    for item in plan[1:]:
+        is_point = isinstance(item, tuple)
+        seconds.append(seconds[-1] + (np.hypot(*np.subtract(item, points[-1])) * 3.6 / kmh if is_point else item))
+        points.append(item if is_point else points[-1])
+    moments = np.unique(np.append(np.arange(0, seconds[-1], every), seconds[-1]).round(3))
+    return [(at + t, *(np.interp(t, seconds, axis) for axis in zip(*points, strict=True))) for t in moments]
+
+
+def seconds_of(times):
+    return (pd.to_datetime(times, utc=True) - START).dt.total_seconds().tolist()
+
+
+def is_unbroken(traversals):
+    return all(a == b for (_, a), (b, _) in pairwise(zip(traversals.enter, traversals.exit, strict=True)))

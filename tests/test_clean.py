@@ -1,0 +1,79 @@
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.sql import functions as F
+
+from roadpulse.layers.clean import clean_rows
+from roadpulse.layers.tracks import Together
+
+from builders import drive, log, seconds_of
+
+MIDNIGHT = pd.Timestamp("2024-03-06", tz="UTC")
+
+
+@pytest.fixture
+def clean(spark, collect):
+    def run(*logs):
+        cleaned = clean_rows(spark.createDataFrame(pd.concat(logs, ignore_index=True)))
+        fixes, counts = collect(cleaned.fixes), cleaned.counts()
+        assert counts.pop("rows") == sum(map(len, logs)) == len(fixes) + sum(counts.values())
+        return fixes, counts
+
+    return run
+
+
+def test_repeats_go_and_a_still_run_keeps_both_ends(clean):
+    rows = drive((0, 0), (100, 0), 40, (200, 0))
+    fixes, counts = clean(log(rows + rows[:2]))
+    assert seconds_of(fixes.time) == [0, 10, 50, 60]
+    assert fixes.duration_s.tolist() == pytest.approx([np.nan, 10, 40, 10], nan_ok=True)
+    assert counts == {"repeat": 2, "same_place": 3}
+
+
+def test_of_two_positions_at_one_time_the_one_that_fits_stays(clean):
+    rows = drive((0, 0), (300, 0))
+    for rivals in ([(10, -60, 90)], [(10, 400, -90)]):
+        fixes, counts = clean(log(rivals + rows))
+        assert fixes.lon.tolist() == log(rows).lon.tolist()
+        assert counts == {"same_time": 1}
+
+
+@pytest.mark.parametrize("strays", [1, 2, 3])
+def test_spikes_go(clean, strays):
+    rows = drive((0, 0), (1000, 0))
+    spiked = [(t, x, 5000 if 4 <= i < 4 + strays else y) for i, (t, x, y) in enumerate(rows)]
+    fixes, counts = clean(log(spiked))
+    assert counts == {"spike": strays}
+    assert fixes.duration_s.max() == 10 * (strays + 1)
+
+
+def test_fast_driving_and_turning_back_are_no_spikes(clean):
+    assert clean(log(drive((0, 0), (3000, 0), (0, 0), kmh=180, every=60)))[1] == {}
+
+
+def test_vehicles_do_not_mix(clean):
+    rows = drive((0, 0), (200, 0))
+    fixes, counts = clean(log(rows, "007"), log(rows, "7"))
+    assert counts == {}
+    assert fixes.duration_s.isna().tolist() == [True, False, False] * 2
+
+
+def test_midnight_is_like_any_other_moment(clean):
+    rows = [(t, x, 5000 if t == 0 else y) for t, x, y in drive((0, 0), (1000, 0), at=-50)]
+    fixes, counts = clean(log(rows, "spiked", start=MIDNIGHT), log(drive((0, 0), 100, at=-50), "still", start=MIDNIGHT))
+    assert counts == {"spike": 1, "same_place": 9}
+    assert fixes.groupby("vehicle_id").duration_s.max().to_dict() == {"spiked": 20, "still": 100}
+
+
+def test_cleaning_days_where_they_lie_gives_the_same_fixes(spark, collect):
+    rng = np.random.default_rng(1)
+    logs = []
+    for vehicle in range(150):
+        seconds = np.concatenate([day * 86_400 + 10 * rng.integers(-6, 6, rng.integers(1, 14)) for day in range(3)])
+        x = rng.choice([0, 0, 0, 40, 9000], len(seconds))
+        logs.append(log(np.column_stack([seconds, x, 0 * x]), str(vehicle), start=MIDNIGHT))
+    raw = spark.createDataFrame(pd.concat(logs))
+    whole, by_day = clean_rows(raw), clean_rows(raw.repartition(3, "vehicle_id", F.to_date("time")), Together.DAYS)
+    pd.testing.assert_frame_equal(collect(by_day.fixes), collect(whole.fixes), check_exact=True)
+    assert by_day.counts() == whole.counts()
+    assert len(whole.counts()) == 5

@@ -1,0 +1,184 @@
+import json
+import os
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pandas as pd
+import pytest
+
+import roadpulse
+from roadpulse.demo import HELSINKI
+from roadpulse.demo.fleet import generate_fleet
+from roadpulse.stores.parquet import ParquetStore
+from roadpulse.tables import SCHEMAS
+
+from builders import drive, log, street
+
+JOBS = Path(__file__).parents[1] / "jobs"
+DERIVED = sorted(set(SCHEMAS) - {"raw", "rejects", "sources"})
+
+
+def assert_same_tables(one, other):
+    for name in DERIVED:
+        a, b = (pd.read_parquet(store / name).drop(columns="node_ids", errors="ignore") for store in (one, other))
+        a, b = (table.sort_values(list(table), ignore_index=True) for table in (a, b))
+        pd.testing.assert_frame_equal(a, b, check_exact=True, obj=name)
+
+
+@pytest.fixture(scope="module")
+def fleet(spark, tmp_path_factory):
+    """A folder with a generated log, and the store of one run on it."""
+    folder = tmp_path_factory.mktemp("fleet")
+    generate_fleet(roadpulse.load_roads(HELSINKI), 6).fixes.to_pandas().to_csv(folder / "log.csv", index=False)
+    roadpulse.run(folder / "log.csv", map=HELSINKI, store=folder / "store", quiet=True)
+    return folder
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    street().save(tmp_path / "map.osm")
+    log(drive((0, 0), (1500, 0))).to_csv("log.csv", index=False)
+    return tmp_path
+
+
+def test_the_summary_accounts_for_every_row(fleet):
+    s = json.loads((fleet / "store/run.json").read_text())
+    assert s["rows_in"] == len(pd.read_csv(fleet / "log.csv")) == s["raw"] + sum(s["rejected"].values())
+    assert s["raw"] == s["fixes"] + sum(s["dropped"].values())
+    assert s["fixes"] == s["parked"] + s["lone"] + s["matched"] + sum(s["unmatched"].values())
+    for table in ("raw", "fixes", "tours", "stops", "segments", "traversals", "segment_times", "timetable"):
+        assert len(pd.read_parquet(fleet / "store" / table)) == s[table]
+    assert (s["timezone"], s["threshold_from"], s["report"]) == (
+        "Europe/Helsinki",
+        "histogram",
+        str(fleet / "store/report.html"),
+    )
+    assert set(s["seconds"]) == {"roads", "ingest", "clean", "tours", "route", "pivot", "report"}
+
+
+def test_a_store_opens_in_pandas_duckdb_and_geopandas(fleet, spark):
+    store = fleet / "store"
+    assert str(pd.read_parquet(store / "traversals").enter.dt.tz) == "UTC"
+    metres = (
+        duckdb.sql(f"select sum(distance_m) from '{store}/{t}/*.parquet'").fetchone()[0]
+        for t in ("traversals", "segment_times")
+    )
+    assert next(metres) == pytest.approx(next(metres))
+    segments = roadpulse.read_segments(store)
+    assert segments.to_crs(3879).length.tolist() == pytest.approx(segments.length_m.tolist(), abs=0.02)
+    assert roadpulse.read(spark, store, "segments").count() == len(segments)
+
+
+def test_the_scripts_one_at_a_time_give_what_run_gives(fleet, tmp_path, monkeypatch):
+    extra = {"ingest": [fleet / "log.csv"], "roads": ["--map", HELSINKI]}
+    for job in ("ingest", "clean", "tours", "roads", "route", "pivot", "report"):
+        monkeypatch.setattr(sys, "argv", list(map(str, [job, *extra.get(job, []), "--store", tmp_path])))
+        with pytest.raises(SystemExit, match=r"^0$"):
+            runpy.run_path(JOBS / f"{job}.py", run_name="__main__")
+    assert_same_tables(fleet / "store", tmp_path)
+
+
+def test_row_order_partitions_and_the_machines_zone_change_nothing(fleet, tmp_path):
+    shuffled = pd.read_csv(fleet / "log.csv", dtype=str).sample(frac=1, random_state=1)
+    for part in range(3):
+        shuffled[part::3].to_csv(tmp_path / f"{part}.csv.gz", index=False)
+    spark = ["--spark", "spark.sql.shuffle.partitions=5", "--spark", "spark.sql.session.timeZone=Asia/Kathmandu"]
+    run = subprocess.run(
+        [sys.executable, "-m", "roadpulse", "run", ".", "--map", HELSINKI, "--store", "a [b] 100%", *spark],
+        cwd=tmp_path, env=os.environ | {"TZ": "America/St_Johns"}, capture_output=True, text=True, check=True,
+    )  # fmt: skip
+    assert_same_tables(fleet / "store", tmp_path / "a [b] 100%")
+    assert all(line.endswith("...") for line in run.stderr.splitlines()), "Spark's log must stay out of sight"
+    assert "Time zone    Europe/Helsinki" in run.stdout
+
+
+def test_ingesting_a_file_twice_changes_nothing(spark, tiny, command):
+    def state():
+        return {path: path.read_bytes() for path in tiny.glob("out/*/*.parquet")}
+
+    command("ingest", "log.csv", "log.csv", "--store", "out")
+    before = state()
+    (tiny / "copy.csv").write_bytes((tiny / "log.csv").read_bytes())
+    assert command("ingest", "log.csv", "copy.csv", "--store", "out").code == 0
+    assert state() == before
+    assert len(pd.read_parquet("out/raw")) == 16
+
+
+def test_another_file_adds_rows_and_outdates_later_layers(spark, tiny, command):
+    command("ingest", "log.csv", "--store", "out")
+    command("clean", "--store", "out")
+    log(drive((0, 0), (1500, 0)), "van").to_csv("log.csv", index=False)
+    assert "32 from 2 files" in command("ingest", "log.csv", "--store", "out").out
+    assert "run `roadpulse clean` first" in command("tours", "--store", "out").error
+
+
+def test_reading_a_file_again_in_another_zone_replaces_its_rows(spark, tiny, command):
+    Path("log.csv").write_text(Path("log.csv").read_text().replace("+00:00", "") + "a,b,c,d\n")
+    command("ingest", "log.csv", "--store", "out")
+    assert "17 from 1 file" in command("ingest", "log.csv", "--store", "out", "--input-timezone", "Asia/Tokyo").out
+    assert pd.read_parquet("out/raw").time.dt.hour.tolist() == [23] * 16
+
+
+def test_a_fleet_that_never_moves_gives_empty_tables(spark, tiny):
+    log(drive((0, 0), 900)).to_csv("log.csv", index=False)
+    summary = roadpulse.run("log.csv", map="map.osm", store="out", quiet=True)
+    assert (summary["stops"], summary["share_matched"], len(pd.read_parquet("out/timetable"))) == (1, None, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "cause"),
+    [
+        (lambda t: t.assign(lon=t.lat, lat=t.lon), [], "swapped"),
+        (lambda t: t.assign(lon=t.lon + 20), [], "none is near a road of the map"),
+        (lambda t: t.assign(lon=t.lon * 1e5), [], "--crs"),
+        (lambda t: t.assign(time=range(len(t))), [], "absurd_year"),
+        (lambda t: t[:0], [], "no rows"),
+        (None, ["--map", "absent.osm.pbf"], "Cannot read the map"),
+        (None, ["--timezone", "Europe/Lisbn"], "did you mean Europe/Lisbon"),
+        (None, ["--bin-width", "7min"], "divides a day"),
+        (None, ["--tour-gap", "soon"], "--tour-gap"),
+        (None, ["--store", "."], "is not a store"),
+        (None, ["--config", "typo.toml"], "did you mean tour_gap"),
+        (None, ["--speed"], "Unrecognized"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_sentence_and_writes_nothing(tiny, command, change, options, cause):
+    if change:
+        change(pd.read_csv("log.csv")).to_csv("log.csv", index=False)
+    Path("typo.toml").write_text('tour_gaps = "5min"')
+    result = command("run", "log.csv", "--map", "map.osm", "--store", "out", *options)
+    assert (result.code, result.out) == (2, "")
+    assert cause in result.error
+    assert sorted(os.listdir()) == ["log.csv", "map.osm", "typo.toml"]
+
+
+def test_a_fault_in_a_file_that_only_spark_reads_is_named_too(spark, tiny, command):
+    (tiny / "logs").mkdir()
+    for number in range(120):
+        log(drive((0, 0), (100, 0)), str(number)).to_csv(f"logs/{number:03}.csv", index=False)
+    Path("logs/007.csv").write_text("vehicle_id,lon,lat\na,1,2\n")
+    result = command("ingest", "logs", "--store", "out")
+    assert (result.code, "007.csv has no time column" in result.error, Path("out").exists()) == (2, True, False)
+
+
+def test_a_second_writer_is_told_who_holds_the_store(tiny, command):
+    with ParquetStore(tiny / "out").writing():
+        assert f"being written by process {os.getpid()}" in command("ingest", "log.csv", "--store", "out").error
+
+
+def test_a_newer_store_is_refused(tiny, command):
+    (tiny / "out").mkdir()
+    (tiny / "out/roadpulse.json").write_text('{"format": 99}')
+    assert "store format 99" in command("clean", "--store", "out").error
+
+
+def test_without_java_the_message_says_what_to_install(tiny):
+    arguments = [sys.executable, "-m", "roadpulse", "ingest", "log.csv", "--store", "out"]
+    run = subprocess.run(
+        arguments, env=os.environ | {"JAVA_HOME": str(tiny)}, capture_output=True, text=True, check=False
+    )
+    assert (run.returncode, "install Java 17" in run.stderr) == (2, True)

@@ -1,0 +1,134 @@
+import re
+
+import numpy as np
+import osmium
+import pytest
+
+import roadpulse
+from roadpulse.errors import MapError
+from roadpulse.roads.tags import read_road
+from roadpulse.routing.candidates import distances_to_road
+
+from builders import Sketch, degrees, street
+
+
+def table(path):
+    return roadpulse.segments_geodataframe(roadpulse.load_roads(path))
+
+
+def node_lists(path):
+    return sorted(ids.tolist() for ids in table(path).node_ids)
+
+
+def test_ways_are_cut_at_junctions_only(tmp_path):
+    sketch = Sketch().way("Main", (0, 0), (100, 0), (200, 0), (300, 0)).way("Side", (200, 0), (200, 50), oneway="yes")
+    sketch.way("Path", (100, 0), (100, 50), highway="footway")
+    assert node_lists(sketch.save(tmp_path / "m.osm")) == [[1, 2, 3], [3, 2, 1], [3, 4], [3, 5], [4, 3]]
+
+
+@pytest.mark.parametrize(
+    ("tags", "directions"),
+    [
+        ({}, (True, True)),
+        ({"oneway": "yes"}, (True, False)),
+        ({"oneway": "-1"}, (False, True)),
+        ({"junction": "roundabout"}, (True, False)),
+        ({"highway": "motorway"}, (True, False)),
+        ({"highway": "motorway", "oneway": "no"}, (True, True)),
+        ({"oneway": "yes", "oneway:bicycle": "no"}, (True, False)),
+        ({"motor_vehicle:backward": "no"}, (True, False)),
+        ({"access": "no", "motorcar": "yes"}, (True, True)),
+        ({"access": "destination"}, (True, True)),
+        ({"access": "private"}, None),
+        ({"access": "yes", "motor_vehicle": "no"}, None),
+        ({"highway": "construction"}, None),
+        ({"highway": "service", "area": "yes"}, None),
+    ],
+)
+def test_directions_and_access(tags, directions):
+    road = read_road({"highway": "residential"} | tags)
+    assert (road and (road.forward, road.backward)) == directions
+
+
+@pytest.mark.parametrize(
+    ("text", "kmh"), [("50", 50), ("30 mph", 48.28), ("DE:zone30", 30), ("none", np.nan), ("0", np.nan)]
+)
+def test_speed_limits(tmp_path, text, kmh):
+    limits = table(street(maxspeed=text).save(tmp_path / "m.osm")).limit_kmh
+    assert limits.tolist() == pytest.approx([kmh] * 6, nan_ok=True)
+
+
+@pytest.mark.parametrize("origin", [(0, 0), (-70.6, -33.4), (15.6, 78.2), (179.993, -16.8), (40, 89.99)])
+def test_lengths_and_lookups_hold_anywhere(tmp_path, origin):
+    path = street(origin).save(tmp_path / "m.osm")
+    assert table(path).length_m.tolist() == pytest.approx([500] * 6, abs=0.02)
+    beside = degrees([(x, y) for x in range(0, 1500, 37) for y in (-44, 44)], origin)
+    assert distances_to_road(roadpulse.load_roads(path).graph, *beside, 45.0) == pytest.approx(44, abs=0.02)
+
+
+def test_one_map_spans_continents(tmp_path):
+    sketch = street().way("Far", (9_000_000, 0), (9_000_500, 0))
+    roads = roadpulse.load_roads(sketch.save(tmp_path / "m.osm"))
+    assert distances_to_road(roads.graph, *degrees([(250, 10), (9_000_250, 0)]), 45.0) == pytest.approx(
+        [10, 0], abs=0.1
+    )
+    assert roads.file.stat().st_size < 4_000_000
+
+
+def test_a_way_that_leaves_the_extract_keeps_its_parts_and_gains_no_short_cut(tmp_path):
+    sketch = Sketch().way("Loop", (0, 0), (100, 0), (150, 900), (200, 0), (300, 0), (400, 0), oneway="yes")
+    assert node_lists(sketch.save(tmp_path / "m.osm", missing=[(150, 900), (400, 0)])) == [[1, 2], [4, 5]]
+
+
+def test_ids_are_fixed_by_osm_ids_alone(tmp_path):
+    before = table(street().save(tmp_path / "a.osm"))
+    moved = table(street((30, 50), maxspeed="70").way("New", (0, 900), (9, 900)).save(tmp_path / "b.osm"))
+    assert set(before.segment_id) == set(moved.segment_id[moved["name"] != "New"])
+    state = 0
+    for part in (1, 1, 2, 0):  # way A from node 1 to node 2, by the rule in docs/tables.md
+        state = ((state ^ part) + 0x9E3779B97F4A7C15) % 2**64
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            state = (state ^ state >> shift) * factor % 2**64
+    assert before.set_index("segment_id").node_ids[state >> 1].tolist() == [1, 2]
+
+
+def test_both_directions_of_a_ring_have_their_own_id(tmp_path):
+    ring = table(Sketch().way("Ring", (0, 0), (100, 0), (100, 100), (0, 0)).save(tmp_path / "m.osm"))
+    assert ring.segment_id.nunique() == len(ring) == 2
+
+
+def test_pbf_and_files_from_editors_give_the_same_roads(tmp_path):
+    path = street().save(tmp_path / "m.osm")
+    with osmium.SimpleWriter(tmp_path / "m.osm.pbf") as writer:
+        for item in osmium.FileProcessor(path):
+            writer.add(item)
+    assert table(tmp_path / "m.osm.pbf").drop(columns="node_ids").equals(table(path).drop(columns="node_ids"))
+    head, *body, tail = path.read_text().splitlines()
+    (tmp_path / "unsorted.osm").write_text("\n".join([head, *body[::-1], tail]))
+    assert node_lists(tmp_path / "unsorted.osm") == node_lists(path)
+    (tmp_path / "drawn.osm").write_text(re.sub(r' (id|ref)="', r' \1="-', path.read_text()))
+    assert table(tmp_path / "drawn.osm").length_m.tolist() == pytest.approx([500] * 6, abs=0.02)
+
+
+def test_a_map_is_built_once_and_again_when_it_changes(tmp_path):
+    path = street().save(tmp_path / "m.osm")
+    first = roadpulse.load_roads(path)
+    built = first.file.stat().st_mtime_ns
+    assert roadpulse.load_roads(path).file.stat().st_mtime_ns == built
+    assert not first.graph.point_xyz.flags.owndata
+    assert len(roadpulse.load_roads(street(oneway="yes").save(path))) == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("m.osm.pbf", "not a map", "not a whole OpenStreetMap file"),
+        ("m.osm", '<osm version="0.6"><node id="1"', "not a whole OpenStreetMap file"),
+        ("m.txt", "words", "not a whole OpenStreetMap file"),
+        ("m.osm", '<osm version="0.6"></osm>', "no roads"),
+    ],
+)
+def test_bad_maps_are_named(tmp_path, name, content, cause):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(MapError, match=cause):
+        roadpulse.load_roads(tmp_path / name)

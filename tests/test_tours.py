@@ -1,0 +1,95 @@
+import numpy as np
+import pytest
+
+import roadpulse
+from roadpulse.tracks.standstills import choose_threshold
+
+from builders import degrees, drive, log, seconds_of
+
+
+def spans(table):
+    return list(zip(seconds_of(table.start), seconds_of(table.end), strict=True))
+
+
+def test_parking_splits_a_tour_and_a_red_light_does_not(cut):
+    result = cut(log(drive((0, 0), (500, 0), 60, (1000, 0), 600, (1500, 0))))
+    assert spans(result.tours) == [(0, 160), (760, 810)]
+    assert spans(result.stops) == [(160, 760)]
+    assert (result.stops.lon[0], result.stops.lat[0]) == pytest.approx(np.ravel(degrees([(1000, 0)])), abs=1e-6)
+    assert not result.stops.open_ended[0]
+
+
+def test_a_stop_begins_and_ends_between_fixes(cut):
+    result = cut(log(drive((0, 0), (1000, 0), 610, (2300, 0), every=30)))
+    assert spans(result.stops) == [(100, 710)]
+
+
+def test_tour_gap_overrides(cut):
+    rows = log(drive((0, 0), (500, 0), 100, (1000, 0)))
+    assert [len(cut(rows, tour_gap=gap).tours) for gap in ("90s", "2min")] == [2, 1]
+
+
+def test_a_noisy_parked_receiver_is_one_stop(cut):
+    noise = np.random.default_rng(3).normal(0, 10, (400, 2))
+    noise[200] = 150, 0
+    result = cut(log([(10 * i, x, y) for i, (x, y) in enumerate(noise)]))
+    assert (len(result.tours), spans(result.stops)) == (0, [(0, 3990)])
+
+
+def test_a_silence_is_judged_by_the_devices_own_pace(cut):
+    def with_gap(every, seconds, name):
+        rows = drive((0, 0), (400 * every, 0), every=every)
+        return log([row for row in rows if not 15 * every < row[0] < 15 * every + seconds], name)
+
+    logs = with_gap(5, 60, "fast, short gap"), with_gap(10, 200, "fast, long gap")
+    tours = cut(*logs, with_gap(300, 600, "slow, one lost"), with_gap(300, 1500, "slow, long gap")).tours
+    assert tours.vehicle_id.value_counts().sort_index().tolist() == [2, 1, 2, 1]
+
+
+def test_a_device_that_changes_pace_keeps_its_tour(cut):
+    fast, slow = drive((0, 0), (5000, 0), every=5), drive((5000, 0), (35_000, 0), every=300, at=500)
+    assert len(cut(log(fast + slow + drive((35_000, 0), (40_000, 0), every=5, at=3500))).tours) == 1
+
+
+def test_dropping_identical_positions_makes_no_silence(cut):
+    assert len(cut(log(drive((0, 0), (500, 0), 170, (1000, 0), every=5))).tours) == 1
+
+
+def test_a_log_that_ends_parked_has_an_open_stop(cut):
+    stops = cut(log(drive((0, 0), (500, 0), 900))).stops
+    assert (spans(stops), stops.open_ended.tolist()) == ([(50, 950)], [True])
+
+
+@pytest.mark.parametrize("silence_s", [3 * 3600, 3 * 365 * 86_400])
+def test_a_long_silence_is_not_a_stay(cut, silence_s):
+    result = cut(log([(0, 0, 0), *drive((0, 0), (500, 0), at=silence_s)]))
+    assert (len(result.stops), spans(result.tours)) == (0, [(silence_s, silence_s + 50)])
+    assert result.toured.counts()["lone"] == 1
+
+
+def test_a_device_that_is_off_for_minutes_at_one_spot_has_stopped(cut):
+    stops = cut(log(drive((0, 0), (900, 0)) + drive((900, 0), (1800, 0), at=690))).stops
+    assert (spans(stops), stops.silent.tolist()) == ([(90, 690)], [True])
+
+
+def test_the_histogram_counts_standstills_in_half_minutes(cut, collect):
+    dense = log(drive((0, 0), (500, 0), 40, (1000, 0), 50, (1500, 0), 200, (2000, 0)))
+    sparse = log(drive((0, 0), (9000, 0), 300, (18_000, 0), every=300), "sparse")
+    table = collect(roadpulse.histogram(cut(dense, sparse).fixes))
+    assert table.bucket_s.tolist() == list(range(0, 3601, 30))
+    assert table[table.standstills > 0].to_numpy().tolist() == [[30, 2, 2], [180, 1, 1], [300, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ([9000, 1000, 600, 400, 250, 150, 80, 20, 20, 20, 20, 20, 20], (210, "histogram")),
+        ([0, 0, 1000, 0, 300, 0, 50, 0, 50, 0, 50, 0, 50], (150, "histogram")),
+        ([500, 500, 5, 5, 5, 5, 5], (120, "histogram")),
+        ([50, 20, 5, 1], (180, "fallback")),
+        ([0] * 10 + [5000], (180, "fallback")),
+        ([], (180, "fallback")),
+    ],
+)
+def test_the_threshold_is_where_the_histogram_flattens(counts, expected):
+    assert choose_threshold(counts) == expected

@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 import pyproj
 
+from roadpulse.tables import SCHEMAS
+
+DERIVED = sorted(set(SCHEMAS) - {"raw", "rejects", "sources"})
 START = pd.Timestamp("2024-03-05 08:00:00", tz="UTC")
 LISBON = (-9.15, 38.74)
 
@@ -87,6 +90,26 @@ def drive(*plan, kmh=36, every=10, at=0):
         points.append(item if is_point else points[-1])
     moments = np.unique(np.append(np.arange(0, seconds[-1], every), seconds[-1]).round(3))
     return [(at + t, *(np.interp(t, seconds, axis) for axis in zip(*points, strict=True))) for t in moments]
+
+
+def joined(logs):
+    """Spark 3.5 takes pandas' own text type only by a slow path."""
+    return pd.concat(logs, ignore_index=True).astype({"vehicle_id": object})
+
+
+def assert_same_tables(read_one, read_other, names=DERIVED):
+    for name in names:
+        tables = (read(name) for read in (read_one, read_other))
+        a, b = (
+            t.assign(node_ids=t.node_ids.map(tuple), geometry=t.geometry.map(bytes)) if name == "segments" else t
+            for t in tables
+        )
+        a, b = (table.sort_values(list(table), ignore_index=True) for table in (a, b))
+        pd.testing.assert_frame_equal(a, b, check_exact=True, obj=name)
+
+
+def in_folder(store):
+    return lambda name: pd.read_parquet(store / name)
 
 
 def seconds_of(times):

@@ -3,12 +3,16 @@ import shutil
 import tempfile
 from types import SimpleNamespace
 
-import pandas as pd
 import pytest
 
 import roadpulse
 from roadpulse import cli
 from roadpulse.cache import cache_folder
+from roadpulse.demo import HELSINKI
+from roadpulse.demo.fleet import generate_fleet
+
+from builders import drive, joined, log, street
+from servers import CAN_RUN_SERVERS, lacking, running
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -17,12 +21,44 @@ def _own_cache():
         for costly in ("kernels", "maven"):
             os.symlink(cache_folder(costly), f"{folder}/{costly}")
         patch.setenv("ROADPULSE_CACHE", folder)
+        patch.setenv("ROADPULSE_DATA", folder)
         yield
 
 
 @pytest.fixture(scope="session")
 def spark(_own_cache):
-    return roadpulse.start_spark({"spark.master": "local[2]", "spark.sql.shuffle.partitions": "2"})
+    properties = {"spark.master": "local[2]", "spark.sql.shuffle.partitions": "2"}
+    return roadpulse.start_spark(properties, cassandra=CAN_RUN_SERVERS)
+
+
+@pytest.fixture(scope="session")
+def fleet(spark, tmp_path_factory):
+    """A folder with a generated log, and the store of one run on it."""
+    folder = tmp_path_factory.mktemp("fleet")
+    generate_fleet(roadpulse.load_roads(HELSINKI), 6).fixes.to_pandas().to_csv(folder / "log.csv", index=False)
+    roadpulse.run(folder / "log.csv", map=HELSINKI, store=folder / "store", quiet=True)
+    return folder
+
+
+@pytest.fixture
+def tiny(tmp_path, monkeypatch):
+    """A working folder with map.osm and log.csv."""
+    monkeypatch.chdir(tmp_path)
+    street().save(tmp_path / "map.osm")
+    log(drive((0, 0), (1500, 0))).to_csv("log.csv", index=False)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def cassandra(_own_cache):
+    with running("cassandra") as place:
+        yield f"cassandra://127.0.0.1:{place.port}"
+
+
+@pytest.fixture(scope="session")
+def opensearch(_own_cache):
+    with running("opensearch") as place:
+        yield f"http://127.0.0.1:{place.port}"
 
 
 def to_pandas(frame, *order):
@@ -42,7 +78,7 @@ def cut(spark):
     """Logs through cleaning and tours."""
 
     def run(*logs, tour_gap="180s"):
-        fixes = roadpulse.clean(spark.createDataFrame(pd.concat(logs, ignore_index=True)))
+        fixes = roadpulse.clean(spark.createDataFrame(joined(logs)))
         toured = roadpulse.tours(fixes, tour_gap)
         return SimpleNamespace(
             fixes=fixes,
@@ -79,6 +115,8 @@ def command(capsys):
     def run(*arguments):
         code = cli.main(list(map(str, arguments)))
         captured = capsys.readouterr()
+        if code == 1:
+            print(captured.err)
         return SimpleNamespace(code=code, out=captured.out, error=(captured.err.strip().splitlines() or [""])[-1])
 
     return run
@@ -88,5 +126,5 @@ def command(capsys):
 def chromium():
     path = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, ("chromium", "google-chrome"))), None)
     if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on PATH or in CHROMIUM")
+        lacking("Chromium is not on PATH or in CHROMIUM")
     return path

@@ -6,7 +6,7 @@ from pyspark.sql import functions as F
 from roadpulse.layers.clean import clean_rows
 from roadpulse.layers.tracks import Together
 
-from builders import drive, log, seconds_of
+from builders import drive, joined, log, seconds_of
 
 MIDNIGHT = pd.Timestamp("2024-03-06", tz="UTC")
 
@@ -14,7 +14,7 @@ MIDNIGHT = pd.Timestamp("2024-03-06", tz="UTC")
 @pytest.fixture
 def clean(spark, collect):
     def run(*logs):
-        cleaned = clean_rows(spark.createDataFrame(pd.concat(logs, ignore_index=True)))
+        cleaned = clean_rows(spark.createDataFrame(joined(logs)))
         fixes, counts = collect(cleaned.fixes), cleaned.counts()
         assert counts.pop("rows") == sum(map(len, logs)) == len(fixes) + sum(counts.values())
         return fixes, counts
@@ -72,7 +72,7 @@ def test_cleaning_days_where_they_lie_gives_the_same_fixes(spark, collect):
         seconds = np.concatenate([day * 86_400 + 10 * rng.integers(-6, 6, rng.integers(1, 14)) for day in range(3)])
         x = rng.choice([0, 0, 0, 40, 9000], len(seconds))
         logs.append(log(np.column_stack([seconds, x, 0 * x]), str(vehicle), start=MIDNIGHT))
-    raw = spark.createDataFrame(pd.concat(logs))
+    raw = spark.createDataFrame(joined(logs))
     whole, by_day = clean_rows(raw), clean_rows(raw.repartition(3, "vehicle_id", F.to_date("time")), Together.DAYS)
     pd.testing.assert_frame_equal(collect(by_day.fixes), collect(whole.fixes), check_exact=True)
     assert by_day.counts() == whole.counts()

@@ -11,38 +11,11 @@ import pytest
 
 import roadpulse
 from roadpulse.demo import HELSINKI
-from roadpulse.demo.fleet import generate_fleet
 from roadpulse.stores.parquet import ParquetStore
-from roadpulse.tables import SCHEMAS
 
-from builders import drive, log, street
+from builders import assert_same_tables, drive, in_folder, log
 
 JOBS = Path(__file__).parents[1] / "jobs"
-DERIVED = sorted(set(SCHEMAS) - {"raw", "rejects", "sources"})
-
-
-def assert_same_tables(one, other):
-    for name in DERIVED:
-        a, b = (pd.read_parquet(store / name).drop(columns="node_ids", errors="ignore") for store in (one, other))
-        a, b = (table.sort_values(list(table), ignore_index=True) for table in (a, b))
-        pd.testing.assert_frame_equal(a, b, check_exact=True, obj=name)
-
-
-@pytest.fixture(scope="module")
-def fleet(spark, tmp_path_factory):
-    """A folder with a generated log, and the store of one run on it."""
-    folder = tmp_path_factory.mktemp("fleet")
-    generate_fleet(roadpulse.load_roads(HELSINKI), 6).fixes.to_pandas().to_csv(folder / "log.csv", index=False)
-    roadpulse.run(folder / "log.csv", map=HELSINKI, store=folder / "store", quiet=True)
-    return folder
-
-
-@pytest.fixture
-def tiny(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    street().save(tmp_path / "map.osm")
-    log(drive((0, 0), (1500, 0))).to_csv("log.csv", index=False)
-    return tmp_path
 
 
 def test_the_summary_accounts_for_every_row(fleet):
@@ -79,7 +52,7 @@ def test_the_scripts_one_at_a_time_give_what_run_gives(fleet, tmp_path, monkeypa
         monkeypatch.setattr(sys, "argv", list(map(str, [job, *extra.get(job, []), "--store", tmp_path])))
         with pytest.raises(SystemExit, match=r"^0$"):
             runpy.run_path(JOBS / f"{job}.py", run_name="__main__")
-    assert_same_tables(fleet / "store", tmp_path)
+    assert_same_tables(in_folder(fleet / "store"), in_folder(tmp_path))
 
 
 def test_row_order_partitions_and_the_machines_zone_change_nothing(fleet, tmp_path):
@@ -91,7 +64,7 @@ def test_row_order_partitions_and_the_machines_zone_change_nothing(fleet, tmp_pa
         [sys.executable, "-m", "roadpulse", "run", ".", "--map", HELSINKI, "--store", "a [b] 100%", *spark],
         cwd=tmp_path, env=os.environ | {"TZ": "America/St_Johns"}, capture_output=True, text=True, check=True,
     )  # fmt: skip
-    assert_same_tables(fleet / "store", tmp_path / "a [b] 100%")
+    assert_same_tables(in_folder(fleet / "store"), in_folder(tmp_path / "a [b] 100%"))
     assert all(line.endswith("...") for line in run.stderr.splitlines()), "Spark's log must stay out of sight"
     assert "Time zone    Europe/Helsinki" in run.stdout
 

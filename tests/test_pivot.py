@@ -20,7 +20,7 @@ def passes(spark):
 
 def test_10_and_50_average_to_16_7(match, collect):
     result = match(street(), *(log(drive((0, 0), (1500, 0), kmh=kmh), str(kmh)) for kmh in (10, 50)))
-    times = collect(roadpulse.segment_times(result.routed.traversals, "UTC"))
+    times = collect(roadpulse.pivot(result.routed.traversals, "UTC").segment_times)
     assert times.speed_kmh.tolist() == pytest.approx([50 / 3] * 3, abs=0.001)
     assert (times.passes.tolist(), times.vehicles.tolist()) == ([2] * 3, [2] * 3)
 
@@ -35,21 +35,21 @@ def test_10_and_50_average_to_16_7(match, collect):
     ],
 )
 def test_bins_follow_the_local_clock(passes, collect, zone, width, enter, start):
-    times = collect(roadpulse.segment_times(passes(("a", enter, 50)), zone, width))
+    times = collect(roadpulse.pivot(passes(("a", enter, 50)), zone, width).segment_times)
     assert times.bin_start.tolist() == [pd.Timestamp(start, tz="UTC")]
 
 
 def test_the_repeated_hour_is_two_bins_and_one_column(passes, collect):
     frame = passes(("a", "2024-10-27 00:30", 180), ("a", "2024-10-27 01:30", 36), ("b", "2024-10-28 07:00", 50))
-    assert collect(roadpulse.segment_times(frame, "Europe/Berlin")).speed_kmh.tolist() == [10, 50, 36]
-    table = collect(roadpulse.timetable(frame, "Europe/Berlin"))
+    assert collect(roadpulse.pivot(frame, "Europe/Berlin").segment_times).speed_kmh.tolist() == [10, 50, 36]
+    table = collect(roadpulse.pivot(frame, "Europe/Berlin").timetable)
     assert list(table) == ["segment_id", *(f"h{hour:02}" for hour in range(24))]
     assert table.iloc[0].dropna().to_dict() == pytest.approx({"segment_id": 1, "h02": 50 / 3, "h08": 36})
 
 
 def test_a_vehicle_that_passes_twice_is_one_vehicle(passes, collect):
     times = collect(
-        roadpulse.segment_times(passes(("a", "2024-03-05 08:00", 50), ("a", "2024-03-05 08:30", 50)), "UTC")
+        roadpulse.pivot(passes(("a", "2024-03-05 08:00", 50), ("a", "2024-03-05 08:30", 50)), "UTC").segment_times
     )
     assert times.iloc[0, 2:].to_dict() == {
         "passes": 2,

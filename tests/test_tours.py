@@ -51,6 +51,11 @@ def test_a_device_that_changes_pace_keeps_its_tour(cut):
     assert len(cut(log(fast + slow + drive((35_000, 0), (40_000, 0), every=5, at=3500))).tours) == 1
 
 
+def test_a_slow_pace_between_bursts_is_no_silence(cut):
+    seconds = np.cumsum(([5] * 20 + [300]) * 6)
+    assert len(cut(log([(t, 10 * t, 0) for t in seconds])).tours) == 1
+
+
 def test_dropping_identical_positions_makes_no_silence(cut):
     assert len(cut(log(drive((0, 0), (500, 0), 170, (1000, 0), every=5))).tours) == 1
 
@@ -69,7 +74,36 @@ def test_a_long_silence_is_not_a_stay(cut, silence_s):
 
 def test_a_device_that_is_off_for_minutes_at_one_spot_has_stopped(cut):
     stops = cut(log(drive((0, 0), (900, 0)) + drive((900, 0), (1800, 0), at=690))).stops
-    assert (spans(stops), stops.silent.tolist()) == ([(90, 690)], [True])
+    assert (spans(stops), stops.kind.tolist()) == ([(90, 690)], ["silent"])
+
+
+def queue(waits, x=1000):
+    """Cars that arrive a minute apart and halt one behind the other."""
+    plans = [((0, 0), (x - 10 * car, 0), wait, (x + 1000, 0)) for car, wait in enumerate(waits)]
+    return [log(drive(*plan, at=60 * car), f"car{car}") for car, plan in enumerate(plans)]
+
+
+@pytest.mark.parametrize("waits", [[600] * 4, [600, 545, 490, 435]], ids=["each in turn", "all at once"])
+def test_a_queue_that_holds_everyone_stays_traffic(cut, waits):
+    oncoming = log(drive((2000, 8), (0, 8), at=300), "oncoming")
+    result = cut(*queue(waits), oncoming)
+    counts = result.toured.counts()
+    assert (len(result.tours), len(result.stops), counts["jams"]) == (5, 0, 4)
+    assert (counts["tours"], counts["stops"], counts["parked"]) == (5, 0, 0)
+    assert result.tours.fixes.sum() == result.fixes.count()
+
+
+def test_vehicles_that_others_drive_past_are_parked(cut):
+    assert len(cut(*queue([600] * 4), log(drive((0, 5), (2000, 5), at=300), "passer")).stops) == 4
+
+
+def test_vehicles_that_leave_out_of_turn_are_parked(cut):
+    assert len(cut(*queue([1200, 900, 600, 300])).stops) == 4
+
+
+def test_a_taxi_rank_stays_a_stop_although_it_is_a_queue(cut):
+    taxis = [log(drive((0, 0), (1000, 0), 900, (2000, 0), at=300 * taxi), f"taxi{taxi}") for taxi in range(36)]
+    assert len(cut(*taxis).stops) == 36
 
 
 def test_the_histogram_counts_standstills_in_half_minutes(cut, collect):
@@ -83,9 +117,9 @@ def test_the_histogram_counts_standstills_in_half_minutes(cut, collect):
 @pytest.mark.parametrize(
     ("counts", "expected"),
     [
-        ([9000, 1000, 600, 400, 250, 150, 80, 20, 20, 20, 20, 20, 20], (210, "histogram")),
+        ([9000, 1000, 600, 400, 250, 150, 100, 20, 20, 20, 20, 20, 20], (210, "histogram")),
         ([0, 0, 1000, 0, 300, 0, 50, 0, 50, 0, 50, 0, 50], (150, "histogram")),
-        ([500, 500, 5, 5, 5, 5, 5], (120, "histogram")),
+        ([500, 500, 5, 5, 5, 5, 5], (150, "histogram")),
         ([50, 20, 5, 1], (180, "fallback")),
         ([0] * 10 + [5000], (180, "fallback")),
         ([], (180, "fallback")),

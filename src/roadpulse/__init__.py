@@ -7,26 +7,42 @@ from roadpulse.errors import RoadpulseError
 
 if TYPE_CHECKING:
     from roadpulse.api import (
+        GraphHopper,
         clean,
+        export_elasticsearch,
         histogram,
         ingest,
         load_roads,
+        pivot,
         read,
         read_segments,
         route,
         run,
-        segment_times,
         segments,
         segments_geodataframe,
         start_spark,
         threshold,
-        timetable,
         tours,
     )  # fmt: skip
 
 __all__ = [
-    "RoadpulseError", "clean", "histogram", "ingest", "load_roads", "read", "read_segments", "route", "run",
-    "segment_times", "segments", "segments_geodataframe", "start_spark", "threshold", "timetable", "tours",
+    "GraphHopper",
+    "RoadpulseError",
+    "clean",
+    "export_elasticsearch",
+    "histogram",
+    "ingest",
+    "load_roads",
+    "pivot",
+    "read",
+    "read_segments",
+    "route",
+    "run",
+    "segments",
+    "segments_geodataframe",
+    "start_spark",
+    "threshold",
+    "tours",
 ]  # fmt: skip
 
 

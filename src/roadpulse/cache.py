@@ -20,11 +20,20 @@ def cache_root() -> Path:
 
 
 def cache_folder(name: str) -> Path:
-    folder = cache_root() / name
+    return _made(cache_root() / name, "ROADPULSE_CACHE")
+
+
+def data_folder(name: str) -> Path:
+    """For what cannot be made again, and so must survive a cleared cache."""
+    root = Path(os.environ.get("ROADPULSE_DATA") or platformdirs.user_data_dir("roadpulse"))
+    return _made(root.absolute() / name, "ROADPULSE_DATA")
+
+
+def _made(folder: Path, variable: str) -> Path:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as problem:
-        raise SetupError(f"Cannot make {folder} ({problem.strerror}); set ROADPULSE_CACHE to a folder.") from problem
+        raise SetupError(f"Cannot make {folder} ({problem.strerror}); set {variable} to a folder.") from problem
     return folder
 
 

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from roadpulse.errors import RoadpulseError, SettingsError
-from roadpulse.settings import Settings, parse_count
+from roadpulse.progress import Progress
+from roadpulse.settings import Settings, flag_of
+from roadpulse.values import parse_count
 
 JOBS = {
     "ingest": "read logs into raw and rejects",
@@ -22,6 +24,8 @@ JOBS = {
     "report": "draw the speed map, one HTML file",
 }
 CHAINS = {"run": "every job, from logs to the report", "demo": "run a generated fleet through every job"}
+SERVERS = ["cassandra", "graphhopper", "opensearch"]
+Lines = list[tuple[str, str]]
 
 
 class Parser(argparse.ArgumentParser):
@@ -38,13 +42,35 @@ def build_parser() -> argparse.ArgumentParser:
         jobs = {"all", *(JOBS if name in CHAINS else [name])}
         if name in ("run", "ingest"):
             amount = "*" if name == "run" else "+"
-            command.add_argument("inputs", nargs=amount, metavar="INPUT", help="CSV or Parquet files, folders or globs")
+            command.add_argument(
+                "inputs",
+                nargs=amount,
+                metavar="INPUT",
+                help="CSV or Parquet files, folders, globs, or cassandra://HOST/KEYSPACE/TABLE",
+            )
         if name == "demo":
             command.add_argument("--vehicles", type=parse_count, default=40, metavar="N", help="(default: 40)")
             command.add_argument("--seed", type=parse_count, default=1, metavar="N", help="(default: 1)")
         if "report" in jobs:
             command.add_argument("--output", type=Path, metavar="FILE", help="the report (default: STORE/report.html)")
         add_settings(command, jobs)
+        command.set_defaults(act=_run_jobs)
+
+    export = commands.add_parser("export", help="publish the time tables", description="Publish the time tables.")
+    export.add_argument("target", choices=["elasticsearch"], help="Elasticsearch 8 or 9, or OpenSearch")
+    export.add_argument("url", metavar="URL")
+    export.add_argument("--output", type=Path, metavar="FILE", help="Kibana's objects (default: STORE/kibana.ndjson)")
+    add_settings(export, {"all", "export"})
+    export.set_defaults(act=_export)
+
+    about = "start or stop Cassandra, GraphHopper and OpenSearch on this machine"
+    stack = commands.add_parser("stack", help=about, description=f"S{about[1:]}.")
+    stack.add_argument("action", choices=["up", "status", "down"])
+    stack.add_argument("--map", metavar="FILE", help="the roads for GraphHopper")
+    stack.add_argument("--only", nargs="+", choices=SERVERS, default=SERVERS, metavar="NAME", help=", ".join(SERVERS))
+    stack.add_argument("--port-offset", type=parse_count, default=0, metavar="N", help="add this to every port")
+    add_settings(stack, set())
+    stack.set_defaults(act=_stack)
     return parser
 
 
@@ -52,9 +78,9 @@ def add_settings(command: argparse.ArgumentParser, jobs: set[str]) -> None:
     for setting in fields(Settings):
         about = setting.metadata
         if jobs.intersection(about["used_by"]):
-            action = "append" if about["metavar"] == "KEY=VALUE" else "store"
-            flag = f"--{setting.name.replace('_', '-')}"
-            command.add_argument(flag, action=action, metavar=about["metavar"], help=about["help"])
+            how: dict[str, Any] = {"metavar": about["metavar"]} if about["metavar"] else {"action": "store_true"}
+            how |= {"action": "append"} if about["metavar"] == "KEY=VALUE" else {}
+            command.add_argument(flag_of(setting.name), dest=setting.name, default=None, help=about["help"], **how)
     command.add_argument("--config", metavar="FILE", help="a TOML file with any of the settings")
 
 
@@ -64,7 +90,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser = build_parser()
         options = parser.parse_args(arguments)
         if options.command:
-            _run(options)
+            given = {setting.name: getattr(options, setting.name, None) for setting in fields(Settings)}
+            lines = options.act(options, Settings.load(options.config, **given), Progress())
+            print("\n" + "\n".join(f"{label:<12} {text}" for label, text in lines))
+            if log := _spark_log():
+                log.unlink(missing_ok=True)
         else:
             parser.print_help()
     except RoadpulseError as problem:
@@ -78,37 +108,50 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _run(options: argparse.Namespace) -> None:
-    given = {setting.name: getattr(options, setting.name, None) for setting in fields(Settings)}
-    settings = Settings.load(options.config, **given)
+def _run_jobs(options: argparse.Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.pipeline import run_jobs
+    from roadpulse.summary import describe
 
-    from roadpulse import spark  # noqa: PLC0415
-    from roadpulse.demo import demo_inputs  # noqa: PLC0415
-    from roadpulse.pipeline import run_jobs  # noqa: PLC0415
-    from roadpulse.progress import Progress  # noqa: PLC0415
-    from roadpulse.summary import describe  # noqa: PLC0415
-
-    progress, inputs = Progress(), getattr(options, "inputs", [])
+    inputs = getattr(options, "inputs", [])
     if options.command == "demo":
+        from roadpulse.demo import demo_inputs
+
         with progress.step("Generating a fleet"):
             inputs, settings = demo_inputs(settings, options.vehicles, options.seed)
     jobs = [job for job in JOBS if job != "ingest" or inputs] if options.command in CHAINS else [options.command]
-    summary = run_jobs(jobs, inputs, settings, progress, report_file=getattr(options, "output", None))
-    print("\n" + "\n".join(f"{label:<12} {text}" for label, text in describe(summary)))
-    if spark.log_file:
-        spark.log_file.unlink(missing_ok=True)
+    return describe(run_jobs(jobs, inputs, settings, progress, report_file=getattr(options, "output", None)))
+
+
+def _export(options: argparse.Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.export import export_to_search
+    from roadpulse.summary import describe_export
+
+    return describe_export(export_to_search(options.url, settings, progress, objects_file=options.output))
+
+
+def _stack(options: argparse.Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.stack import control
+
+    map_file = Path(settings.map).expanduser().absolute() if settings.map else None
+    places = control.usual_places(options.only, map_file, options.port_offset)
+    if options.action == "up":
+        control.up(places, progress)
+    elif options.action == "down":
+        control.down(places)
+    return list(control.status(places))
+
+
+def _spark_log() -> Path | None:
+    return getattr(sys.modules.get("roadpulse.spark"), "log_file", None)
 
 
 def _report_failure(problem: Exception) -> int:
     """Spark's traces run to hundreds of lines, so they go to its log."""
-    from roadpulse import spark  # noqa: PLC0415
-
-    if not spark.log_file:
+    if not (log_file := _spark_log()):
         raise problem
-    with spark.log_file.open("a", encoding="utf-8") as log:
+    from roadpulse.spark import root_cause
+
+    with log_file.open("a", encoding="utf-8") as log:
         traceback.print_exception(problem, file=log)
-    print(
-        f"roadpulse: The run failed: {spark.root_cause(problem)}\nThe whole trace is in {spark.log_file}.",
-        file=sys.stderr,
-    )
+    print(f"roadpulse: The run failed: {root_cause(problem)}\nThe whole trace is in {log_file}.", file=sys.stderr)
     return 1

@@ -1,6 +1,7 @@
 """How kernels are compiled. Machine code is kept on disk, so only the first run on a host pays for it."""
 
 import hashlib
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -11,9 +12,9 @@ from numba.core import caching
 
 from roadpulse.cache import Array, cache_root
 
-__all__ = ["Array", "kernel", "lean_kernel"]
+__all__ = ["Array", "Record", "kernel", "lean_kernel"]
+Record = Any  # one row of a structured array
 Function = TypeVar("Function", bound=Callable[..., Any])
-KERNEL_SOURCES = ("compiled.py", "geo.py", "roads/*.py", "routing/*.py", "tracks/*.py")
 
 
 def kernel(function: Function) -> Function:
@@ -21,15 +22,26 @@ def kernel(function: Function) -> Function:
 
 
 def lean_kernel(function: Function) -> Function:
-    """For code that allocates nothing: counting references to its arrays would cost more than its work."""
+    """For code that neither allocates nor returns an array: counting references would cost more than its work."""
     options: dict[str, Any] = {"forceinline": True, "_nrt": False}
     return cast(Function, numba.njit(cache=True, error_model="numpy", **options)(function))
 
 
 @cache
-def _kernels_identity() -> str:
-    sources = sorted(file for pattern in KERNEL_SOURCES for file in Path(__file__).parent.glob(pattern))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, sources)) + numba.__version__.encode()).hexdigest()[:16]
+def _identity(file: str) -> str:
+    """Of a module and all the modules of this package that it draws on."""
+    sources, waiting = {}, [Path(file)]
+    while waiting:
+        if (path := waiting.pop()) not in sources:
+            sources[path] = path.read_bytes()
+            for module, names in re.findall(
+                r"^from roadpulse\.([\w.]+) import (.*)", sources[path].decode(), re.MULTILINE
+            ):
+                base = Path(__file__).parent.joinpath(*module.split("."))
+                waiting += (
+                    [base / f"{name}.py" for name in names.split(", ")] if base.is_dir() else [base.with_suffix(".py")]
+                )
+    return hashlib.sha256(b"".join([*sources.values(), numba.__version__.encode()])).hexdigest()[:16]
 
 
 class _KernelCache(caching.UserWideCacheLocator):
@@ -37,10 +49,10 @@ class _KernelCache(caching.UserWideCacheLocator):
     when Spark unpacks the package in a new folder for each job."""
 
     def get_cache_path(self) -> str:
-        return str(cache_root() / "kernels" / _kernels_identity())
+        return str(cache_root() / "kernels" / _identity(self._py_file))
 
     def get_source_stamp(self) -> Any:
-        return _kernels_identity()
+        return _identity(self._py_file)
 
     @classmethod
     def from_function(cls, py_func: Any, py_file: str) -> Any:

@@ -23,3 +23,7 @@ class StoreError(RoadpulseError):
 
 class SetupError(RoadpulseError):
     """The machine lacks something, such as a Java that fits."""
+
+
+class ServerError(RoadpulseError):
+    """Cassandra, GraphHopper, Elasticsearch or Kibana is down, refuses us or is set up for something else."""

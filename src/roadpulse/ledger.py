@@ -7,17 +7,20 @@ from roadpulse.errors import StoreError
 
 NEEDS = {
     "roads": (), "ingest": (), "clean": ("ingest",), "tours": ("clean",), "route": ("tours", "roads"),
-    "pivot": ("route",), "report": ("pivot",),
+    "pivot": ("route",), "report": ("pivot",), "export": ("pivot",),
 }  # fmt: skip
 
 
 class Ledger:
     def __init__(self, notes: dict[str, Any], store_name: str) -> None:
-        self.notes: dict[str, Any] = {"layers": {}, "timezone": None} | notes
         self.store_name = store_name
+        self.reload(notes)
         # Of this run alone, and not stored.
         self.seconds: dict[str, float] = {}
         self.report: dict[str, Any] = {}
+
+    def reload(self, notes: dict[str, Any]) -> None:
+        self.notes: dict[str, Any] = {"layers": {}, "timezone": None} | notes
 
     @property
     def timezone(self) -> str | None:

@@ -3,38 +3,41 @@
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 
 from roadpulse.errors import InputError, SettingsError, StoreError
-from roadpulse.inputs.columns import parse_choice
-from roadpulse.inputs.files import Source, find_sources
-from roadpulse.inputs.rows import Reading
-from roadpulse.inputs.survey import check_overlap, glance, zone_of
-from roadpulse.layers import pivot
+from roadpulse.inputs.survey import check_overlap
+from roadpulse.intake import Intake
 from roadpulse.layers.batches import Result
 from roadpulse.layers.clean import Cleaned, clean_rows
 from roadpulse.layers.histogram import histogram, threshold
-from roadpulse.layers.ingest import Ingested, ingest_in_own_zone, ingest_sources, sample_positions
+from roadpulse.layers.ingest import sample_positions
+from roadpulse.layers.pivot import pivot
 from roadpulse.layers.route import route
 from roadpulse.layers.segments import segments
-from roadpulse.layers.tours import cut_tours
+from roadpulse.layers.tours import STOP_KINDS, cut_tours
 from roadpulse.layers.tracks import Together
 from roadpulse.ledger import Ledger
 from roadpulse.progress import Progress
 from roadpulse.publish.report import write_report
 from roadpulse.roads.network import Roads, load_roads
+from roadpulse.routing.graphhopper.router import GraphHopper
+from roadpulse.routing.matcher import Matcher
+from roadpulse.routing.paths import Router
 from roadpulse.settings import Settings
 from roadpulse.spark import SQL_DEFAULTS, configured, partitions_for, start_spark
 from roadpulse.stores import open_store
 from roadpulse.summary import Summary, save_summary, summarise
+from roadpulse.tables import SCHEMAS
 from roadpulse.tracks.standstills import Threshold
+from roadpulse.window import Window
 
 LAYERS = ("roads", "ingest", "clean", "tours", "route", "pivot")
 Held = TypeVar("Held", bound=Result)
@@ -50,36 +53,32 @@ def run_jobs(
 ) -> Summary:
     """Run layers, which are committed together or not at all, and then the report if it is among the jobs."""
     with ExitStack() as cleanup:
-        pipeline = Pipeline(settings, inputs, progress, spark, cleanup)
+        pipeline = Pipeline(settings, progress, spark, cleanup)
         if layers := [job for job in LAYERS if job in jobs]:
-            pipeline.update(layers)
-        if "report" in jobs:
+            pipeline.update(layers, inputs)
+        if "report" in jobs and (report_file or pipeline.store.folder or not layers):
             pipeline.report(report_file)
         summary = summarise(pipeline.ledger, pipeline.store.name)
         if pipeline.store.folder:
             save_summary(summary, pipeline.store.folder / "run.json")
+        if settings.summary:
+            save_summary(summary, Path(settings.summary))
         return summary
 
 
 class Pipeline:
-    def __init__(
-        self,
-        settings: Settings,
-        inputs: Sequence[str | Path],
-        progress: Progress,
-        spark: SparkSession | None,
-        cleanup: ExitStack,
-    ) -> None:
-        self.settings, self.inputs, self.progress, self.cleanup = settings, inputs, progress, cleanup
-        self.given_spark = spark
-        self.store = open_store(settings)
+    def __init__(self, settings: Settings, progress: Progress, spark: SparkSession | None, cleanup: ExitStack) -> None:
+        self.settings, self.progress, self.given_spark, self.cleanup = settings, progress, spark, cleanup
+        self.store = cleanup.enter_context(closing(open_store(settings)))
         self.ledger = Ledger(self.store.notes(), self.store.name)
+        self.needs_connector = self.store.needs_connector
+        self.router = router_of(settings)
         self.cleaned: Cleaned | None = None
 
     @cached_property
     def spark(self) -> SparkSession:
         """Started only when needed, so that a mistake in the input is named at once."""
-        spark = self.given_spark or start_spark(self.settings.spark)
+        spark = self.given_spark or start_spark(self.settings.spark, cassandra=self.needs_connector)
         self.cleanup.enter_context(configured(spark, SQL_DEFAULTS))
         self.progress.watch(spark)
         return spark
@@ -92,75 +91,85 @@ class Pipeline:
     def network(self) -> Roads:
         if not self.map_file:
             raise SettingsError("Give the roads with --map FILE, an OpenStreetMap extract (.osm.pbf or .osm).")
-        return load_roads(Path(self.map_file).expanduser())
+        with self._step("roads", "Reading the map"):
+            return load_roads(Path(self.map_file).expanduser())
 
-    def update(self, layers: list[str]) -> None:
-        self.cleanup.enter_context(self.store.writing())
-        self.ledger = Ledger(self.store.notes(), self.store.name)
+    @property
+    def zone(self) -> str | None:
+        return self.settings.timezone or self.ledger.timezone
+
+    @property
+    def window(self) -> Window | None:
+        return Window.of(self.settings, self.zone)
+
+    def update(self, layers: list[str], inputs: Sequence[str | Path]) -> None:
+        """All that can be checked is checked before the store is touched."""
         if "route" in layers and "roads" not in layers:
             layers = ["roads", *layers]
         self.ledger.check_ready(layers)
-        if "roads" in layers:
-            with self._step("roads", "Reading the map"):
-                self.network  # noqa: B018 - before any long job, and before the fixes are checked against it
-        for layer in sorted(layers, key=lambda layer: layer != "ingest"):
-            getattr(self, layer)()
+        if "route" in layers:
+            self.router.check(self.network)
+        roads = self.network if "roads" in layers or ("ingest" in layers and self.settings.map) else None
+        if "ingest" in layers:
+            with self._step("ingest", "Looking at the logs"):
+                intake = Intake(inputs, self.settings, self.zone, roads)
+            self.needs_connector |= bool(intake.tables)
+
+        self.cleanup.enter_context(self.store.writing())
+        self.ledger.reload(self.store.notes())
+        self.ledger.check_ready(layers)
+        if "ingest" in layers:
+            with self._step("ingest", "Reading the logs"):
+                self.ingest(intake)
+        for layer in layers:
+            if layer != "ingest":
+                getattr(self, layer)()
         self.store.commit(self.ledger.notes)
 
-    def ingest(self) -> None:
-        with self._step("ingest", "Reading the logs"):
-            settings = self.settings
-            sources, passed_over = find_sources(self.inputs, parse_choice(settings.columns).named_by_file)
-            zone = settings.timezone or self.ledger.timezone
-            reading = reading_of(settings, zone)
-            sample, is_whole = glance(sources, reading)
-            if is_whole and self.map_file:
-                check_overlap(sample, self.network)
-            if zone or settings.input_timezone:
-                sources, replaced = self._unread(sources, reading)
-                if not sources:
-                    self.progress.tell("These files are in the store already.")
-                    return
-                ingested = self._hold(ingest_sources(self.spark, sources, reading))
-            else:
-                ingested, zone = ingest_in_own_zone(self.spark, sources, replace(reading, zone=zone_of(sample)))
-                replaced = []
-                self._hold(ingested)
-            if not ingested.rows.get("kept") and not self.ledger.facts("ingest"):
-                raise InputError(f"There are no rows in {', '.join(map(str, self.inputs))}.")
-            if not is_whole and self.map_file:
-                check_overlap(sample_positions(ingested.raw), self.network)
-            self.ledger.timezone = zone or zone_of(sample_positions(ingested.raw))
-            self._store_ingested(ingested, len(sources), replaced)
-            if passed_over:
-                self.progress.tell(
-                    f"Passed over {len(passed_over):,} files that are no logs, such as {passed_over[0]}."
-                )
-
-    def _unread(self, sources: list[Source], reading: Reading) -> tuple[list[Source], list[int]]:
-        """The files that the store lacks; and the ids of those among them that it holds under another reading."""
-        if not self.ledger.facts("ingest"):
-            return sources, []
-        held = {row.source_id: row.reading for row in self._read("sources").select("source_id", "reading").collect()}
-        unread = [source for source in sources if held.get(source.source_id) != str(reading)]
-        return unread, [source.source_id for source in unread if source.source_id in held]
-
-    def _store_ingested(self, ingested: Ingested, files: int, replaced: list[int]) -> None:
+    def ingest(self, intake: Intake) -> None:
+        if passed_over := intake.passed_over:
+            self.progress.tell(f"Passed over {len(passed_over):,} files that are no logs, such as {passed_over[0]}.")
         before = self.ledger.facts("ingest")
-        rows = Counter(before.get("rows", {})) + Counter(ingested.rows)
-        self._size_partitions(rows["kept"])
-        is_replaced = F.col("source_id").isin(replaced)
-        if replaced:
-            rows["kept"] -= self._read("raw").where(is_replaced).count()
-            rows -= Counter(dict(self._read("rejects").where(is_replaced).groupBy("reason").count().collect()))
-        for table in ("raw", "rejects", "sources"):
-            frame = getattr(ingested, table)
-            if replaced:
-                self.store.write(table, self._read(table).where(~is_replaced).union(frame))
-            else:
-                self.store.write(table, frame, append=True)
+        stored = {row["source_id"]: row for row in self.store.read_small("sources").to_pylist()} if before else {}
+        intake.skip_files_in({source_id: row["reading"] for source_id, row in stored.items()})
+        if not intake.sources:
+            self.progress.tell("These files are in the store already.")
+            return
+        ingested = intake.read(self.spark, self._hold)
+        if not ingested.rows.get("kept") and not before:
+            raise InputError(f"There are no rows in {intake.sources[0].path}.")
+        self.ledger.timezone = str(intake.zone)
+        self._size_partitions(before.get("rows", {}).get("kept", 0) + ingested.rows.get("kept", 0))
+
+        again = [source.source_id for source in intake.sources if source.source_id in stored]
+        reread = [source_id for source_id in again if stored[source_id]["reading"] != str(intake.reading)]
+        for table in ("raw", "rejects"):
+            self._add_rows(table, getattr(ingested, table), reread, [known for known in again if known not in reread])
+        rows = self._count_rows() if again else Counter(before.get("rows", {})) + Counter(ingested.rows)
+        for source in intake.sources:
+            stored[source.source_id] = {
+                "source_id": source.source_id,
+                "path": source.path,
+                "reading": str(intake.reading),
+            }
+        listing = self.spark.sparkContext.parallelize(list(stored.values()), 1)
+        self.store.write("sources", self.spark.createDataFrame(listing, from_arrow_schema(SCHEMAS["sources"])))
         ingested.release()
-        self.ledger.record("ingest", files=before.get("files", 0) + files - len(replaced), rows=dict(rows))
+        if reread or rows != before.get("rows") or len(stored) != before.get("files"):
+            self.ledger.record("ingest", files=len(stored), rows=dict(rows))
+
+    def _add_rows(self, table: str, rows: DataFrame, reread: list[int], grown: list[int]) -> None:
+        """A source that is read in another way replaces its rows. A table that is read again adds its new ones."""
+        if grown:
+            held = self._read(table).where(F.col("source_id").isin(grown))
+            rows = rows.join(held, ["source_id", "row"], "left_anti")
+        if reread:
+            rows = self._read(table).where(~F.col("source_id").isin(reread)).unionByName(rows)
+        self.store.write(table, rows, append=not reread)
+
+    def _count_rows(self) -> Counter[str]:
+        reasons: dict[str, int] = dict(self._read("rejects").groupBy("reason").count().collect())
+        return Counter(reasons | {"kept": self._read("raw").count()})
 
     def roads(self) -> None:
         with self._step("roads", "Writing the segments"):
@@ -173,11 +182,14 @@ class Pipeline:
     def clean(self) -> None:
         with self._step("clean", "Cleaning"):
             self._size_partitions(self.ledger.facts("ingest")["rows"]["kept"])
-            self.cleaned = self._hold(clean_rows(self._read("raw"), self._stored_together()))
+            self.cleaned = self._hold(clean_rows(self._read("raw", self.window), self._stored_together()))
             self.store.write("fixes", self.cleaned.fixes)
             dropped = self.cleaned.counts()
             rows = dropped.pop("rows", 0)
-            self.ledger.record("clean", fixes=rows - sum(dropped.values()), dropped=dropped)
+            fixes = rows - sum(dropped.values())
+            if self.window:
+                dropped["other_days"] = self.ledger.facts("ingest")["rows"]["kept"] - rows
+            self.ledger.record("clean", fixes=fixes, dropped=dropped)
 
     def tours(self) -> None:
         with self._step("tours", "Cutting tours"):
@@ -185,7 +197,7 @@ class Pipeline:
             if self.cleaned and self.cleaned.together:
                 fixes, together = self.cleaned.fixes, self.cleaned.together
             else:
-                fixes, together = self._read("fixes"), self._stored_together()
+                fixes, together = self._read("fixes", self.window), self._stored_together()
             self.store.write("histogram", histogram(fixes, together).coalesce(1).sortWithinPartitions("bucket_s"))
             gap = self.settings.tour_gap
             chosen = Threshold(gap.total_seconds(), "setting") if gap else threshold(self._read("histogram"))
@@ -199,23 +211,25 @@ class Pipeline:
     def route(self) -> None:
         with self._step("route", "Routing"):
             self._size_partitions(self.ledger.facts("clean")["fixes"])
-            fixes = self.cleaned.fixes if self.cleaned else self._read("fixes")
+            fixes = self.cleaned.fixes if self.cleaned else self._read("fixes", self.window)
             if "ingest" not in self.ledger.seconds:
                 check_overlap(sample_positions(fixes), self.network)
-            routed = self._hold(route(fixes, self._read("tours"), self.network))
+            tours, learn = self._read("tours", self.window), self.settings.sharing == "learned"
+            routed = self._hold(route(fixes, tours, self.network, self.router, learn=learn))
+            self.store.write("stops", self._read("stops").where(F.col("kind").isin(STOP_KINDS)).union(routed.stops))
             for table in ("traversals", "unmatched", "breaks"):
                 self.store.write(table, getattr(routed, table))
-            rows = {table: self._read(table).count() for table in ("traversals", "breaks")}
-            self.ledger.record("route", fixes=routed.counts(), **rows)
+            rows = {table: self._read(table).count() for table in ("traversals", "breaks", "stops")}
+            self.ledger.record("route", router=self.settings.router, fixes=routed.counts(), **rows)
 
     def pivot(self) -> None:
         with self._step("pivot", "Making time tables"):
             self._size_partitions(self.ledger.facts("route")["traversals"] // 2)
-            zone = self.ledger.timezone = self.settings.timezone or self.ledger.timezone or "UTC"
+            zone = self.ledger.timezone = self.zone or "UTC"
             width = self.settings.bin_width
-            self.store.write("segment_times", pivot.segment_times(self._read("traversals"), zone, width))
-            self.store.write("segment_periods", pivot.segment_periods(self._read("traversals"), zone))
-            self.store.write("timetable", pivot.timetable(self._read("segment_periods")))
+            pivoted = self._hold(pivot(self._read("traversals", self.window), zone, width))
+            for table in ("segment_times", "segment_periods", "timetable"):
+                self.store.write(table, getattr(pivoted, table))
             rows = {table: self._read(table).count() for table in ("segment_times", "timetable")}
             self.ledger.record("pivot", timezone=zone, bin_s=width.total_seconds(), **rows)
 
@@ -228,8 +242,8 @@ class Pipeline:
             summary = summarise(self.ledger, self.store.name)
             self.ledger.report = write_report(file, summary, self.settings.min_vehicles, **tables)
 
-    def _read(self, table: str) -> DataFrame:
-        return self.store.read(self.spark, table)
+    def _read(self, table: str, window: Window | None = None) -> DataFrame:
+        return self.store.read(self.spark, table, window)
 
     def _stored_together(self) -> Together:
         return Together.DAYS if self.store.keeps_days_together else Together.NOTHING
@@ -251,6 +265,10 @@ class Pipeline:
         self.ledger.seconds[job] = self.ledger.seconds.get(job, 0) + time.monotonic() - started
 
 
-def reading_of(settings: Settings, zone: str | None) -> Reading:
-    zone = settings.input_timezone or zone or "UTC"
-    return Reading(zone, settings.columns, settings.date_order, settings.crs, settings.encoding)
+def router_of(settings: Settings) -> Router:
+    if settings.router == "builtin":
+        return Matcher()
+    return GraphHopper(
+        settings.graphhopper_url, settings.graphhopper_profile, settings.graphhopper_key,
+        settings.graphhopper_connections, settings.graphhopper_points,
+    )  # fmt: skip

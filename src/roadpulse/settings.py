@@ -1,88 +1,32 @@
 """Every setting, once: the command line, the settings file and the Python API are all made from this class."""
 
-import difflib
-import math
-import re
+import os
 import tomllib
-import zoneinfo
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from datetime import timedelta
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, Self
 
 from roadpulse.errors import SettingsError
+from roadpulse.values import (
+    nearest,
+    one_of,
+    parse_bin_width,
+    parse_count,
+    parse_date,
+    parse_duration,
+    parse_flag,
+    parse_index,
+    parse_pairs,
+    parse_text,
+    parse_url,
+    parse_zone,
+)
 
-UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}
-Duration = timedelta | str | float
-
-
-def parse_duration(value: Duration) -> timedelta:
-    """A timedelta, a number of seconds, or text such as 90s, 15min or 1h."""
-    if isinstance(value, timedelta):
-        seconds = value.total_seconds()
-    elif parts := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(s|m|min|h|d|)", str(value).strip().lower()):
-        seconds = float(parts[1]) * UNIT_SECONDS[parts[2]]
-    else:
-        seconds = math.nan
-    if not seconds > 0:
-        raise SettingsError(f"{value!r} is not a length of time above zero, such as 90s, 15min or 1h.")
-    return timedelta(seconds=seconds)
-
-
-def parse_bin_width(value: Duration) -> timedelta:
-    width = parse_duration(value)
-    if timedelta(days=1) % width or width % timedelta(minutes=1):
-        raise SettingsError(f"{value!r} is not a number of minutes that divides a day, such as 15min or 1h.")
-    return width
-
-
-def parse_zone(value: str) -> str:
-    known = {name.lower(): name for name in zoneinfo.available_timezones() - {"localtime", "Factory"}}
-    if name := known.get(str(value).lower()):
-        return name
-    raise SettingsError(f"{value!r} is not a time zone such as Europe/Lisbon or UTC{nearest(value, known.values())}.")
-
-
-def parse_count(value: int | str) -> int:
-    if not re.fullmatch(r"[1-9]\d*", str(value)):
-        raise SettingsError(f"{value!r} is not a whole number above zero.")
-    return int(value)
-
-
-def parse_text(value: str | Path) -> str:
-    if not isinstance(value, str | Path) or not str(value):
-        raise SettingsError(f"{value!r} is not text.")
-    return str(value)
-
-
-def parse_pairs(value: Mapping[str, Any] | list[str]) -> dict[str, str]:
-    """KEY=VALUE words, or a TOML table, in which a dotted key is a table within a table."""
-    if not isinstance(value, Mapping):
-        if not isinstance(value, list) or not all("=" in str(word) for word in value):
-            raise SettingsError("Each entry must be KEY=VALUE.")
-        return dict(word.split("=", 1) for word in value)
-    pairs: dict[str, str] = {}
-    for key, item in value.items():
-        if isinstance(item, Mapping):
-            pairs |= {f"{key}.{inner}": text for inner, text in parse_pairs(item).items()}
-        else:
-            pairs[key] = str(item).lower() if isinstance(item, bool) else str(item)
-    return pairs
-
-
-def one_of(*choices: str) -> Callable[[str], str]:
-    def parse(value: str) -> str:
-        if str(value).lower() not in choices:
-            raise SettingsError(f"{value!r} is not one of {', '.join(choices)}.")
-        return value.lower()
-
-    return parse
-
-
-def nearest(word: object, known: Any) -> str:
-    close = difflib.get_close_matches(str(word), list(known), n=1)
-    return f" (did you mean {close[0]}?)" if close else ""
+DATED = "ingest clean tours route pivot"
+DATE_NAMES = {"from": "from_date", "to": "to_date"}
+CONSISTENCIES = ("one", "local_one", "two", "three", "quorum", "local_quorum", "all")
 
 
 def option(default: Any, parse: Callable[[Any], Any], metavar: str, used_by: str, about: str) -> Any:
@@ -91,9 +35,18 @@ def option(default: Any, parse: Callable[[Any], Any], metavar: str, used_by: str
     return field(default=default, metadata=about_it)
 
 
+def secret(about: str) -> Any:
+    """It has no option, since a command line shows in the process list. It comes from ROADPULSE_<NAME> or the file."""
+    return field(default=None, repr=False, metadata={"parse": parse_text, "used_by": [], "help": about, "secret": True})
+
+
+def flag_of(name: str) -> str:
+    return f"--{name.removesuffix('_date').replace('_', '-')}"
+
+
 @dataclass(frozen=True)
 class Settings:
-    store: str | None = option(None, parse_text, "STORE", "all", "the folder that holds the tables")
+    store: str | None = option(None, parse_text, "STORE", "all", "a folder, or cassandra://HOST[:PORT]/KEYSPACE")
     map: str | None = option(
         None,
         parse_text,
@@ -123,8 +76,50 @@ class Settings:
         timedelta(hours=1), parse_bin_width, "TIME", "pivot", "the bins of segment_times (default: 1h)"
     )
     min_vehicles: int = option(
-        3, parse_count, "N", "report", "publish no cell that fewer vehicles were seen in (default: 3)"
+        3, parse_count, "N", "report export", "publish no cell that fewer vehicles were seen in (default: 3)"
     )
+    from_date: date | None = option(None, parse_date, "DATE", DATED, "the first local day to use, as 2024-03-05")
+    to_date: date | None = option(None, parse_date, "DATE", DATED, "the last local day to use")
+    summary: str | None = option(None, parse_text, "FILE", f"{DATED} roads report", "save run.json here too")
+
+    router: str = option(
+        "builtin", one_of("builtin", "graphhopper"), "builtin|graphhopper", "route", "(default: builtin)"
+    )
+    sharing: str = option(
+        "learned", one_of("learned", "free-flow"), "learned|free-flow", "route", "of a leg's time (default: learned)"
+    )
+    graphhopper_url: str = option(
+        "http://127.0.0.1:8989", parse_url, "URL", "route", "(default: http://127.0.0.1:8989)"
+    )
+    graphhopper_profile: str = option("car", parse_text, "NAME", "route", "(default: car)")
+    graphhopper_connections: int = option(
+        8, parse_count, "N", "route", "requests in flight, over all tasks (default: 8)"
+    )
+    graphhopper_points: int = option(100, parse_count, "N", "route", "points in one request (default: 100)")
+    graphhopper_key: str | None = secret("the API key")
+
+    cassandra_replication: str | None = option(
+        None, str, "N|DC:N,...", "ingest roads", "of a new keyspace (default: 3, or as many nodes as there are)"
+    )
+    cassandra_consistency: str = option(
+        "local_quorum", one_of(*CONSISTENCIES), "LEVEL", "all", "(default: LOCAL_QUORUM)"
+    )
+    cassandra_datacenter: str | None = option(None, parse_text, "NAME", "all", "(default: that of the first host)")
+    cassandra_user: str | None = option(None, parse_text, "NAME", "all", "with ROADPULSE_CASSANDRA_PASSWORD")
+    cassandra_password: str | None = secret("the user's password")
+    cassandra_truststore: str | None = option(
+        None, parse_text, "FILE", "all", "use TLS and trust this JKS or PKCS12 file, at one path on every host"
+    )
+    cassandra_truststore_password: str | None = secret("the truststore's password")
+
+    index: str = option("roadpulse", parse_index, "ALIAS", "export", "(default: roadpulse)")
+    no_lines: bool = option(False, parse_flag, "", "export", "leave out the index of the roads' lines")
+    kibana: str | None = option(None, parse_url, "URL", "export", "import the dashboard into this Kibana")
+    elasticsearch_user: str | None = option(None, parse_text, "NAME", "export", "with ROADPULSE_ELASTICSEARCH_PASSWORD")
+    elasticsearch_password: str | None = secret("the user's password")
+    elasticsearch_api_key: str | None = secret("an encoded API key, in place of a user")
+    elasticsearch_ca_file: str | None = option(None, parse_text, "FILE", "export", "trust these PEM certificates")
+
     spark: Mapping[str, str] | None = option(
         None, parse_pairs, "KEY=VALUE", "all", "a Spark property, such as spark.driver.memory=8g; may be repeated"
     )
@@ -135,13 +130,22 @@ class Settings:
                 try:
                     object.__setattr__(self, setting.name, setting.metadata["parse"](value))
                 except SettingsError as problem:
-                    raise SettingsError(f"--{setting.name.replace('_', '-')}: {problem}") from None
+                    raise SettingsError(f"{flag_of(setting.name)}: {problem}") from None
+        if self.from_date and self.to_date and self.from_date > self.to_date:
+            raise SettingsError(f"--from {self.from_date} is after --to {self.to_date}.")
+        if self.graphhopper_points < 2:
+            raise SettingsError("--graphhopper-points: a route has at least 2 points.")
 
     @classmethod
     def load(cls, config: str | Path | None = None, **options: Any) -> Self:
-        """Options win over the TOML file, and the file over the defaults."""
+        """Options win over the environment, that over the TOML file, and the file over the defaults."""
         given = {name: value for name, value in options.items() if value is not None}
         values = _read_file(Path(config)) if config else {}
+        for name in (setting.name for setting in fields(cls) if "secret" in setting.metadata):
+            if from_environment := os.environ.get(f"ROADPULSE_{name.upper()}"):
+                values[name] = from_environment
+        if "graphhopper_url" in given and "router" not in values | given:
+            raise SettingsError("--graphhopper-url takes effect only with --router graphhopper.")
         if "spark" in values and "spark" in given:
             given["spark"] = parse_pairs(values["spark"]) | parse_pairs(given["spark"])
         names = [setting.name for setting in fields(cls)]
@@ -158,4 +162,4 @@ def _read_file(path: Path) -> dict[str, Any]:
         raise SettingsError(f"Cannot read the settings file {path}: {problem.strerror}.") from problem
     except ValueError as problem:
         raise SettingsError(f"The settings file {path} is not TOML in UTF-8: {problem}.") from problem
-    return {name.replace("-", "_"): value for name, value in values.items()}
+    return {DATE_NAMES.get(name, name.replace("-", "_")): value for name, value in values.items()}

@@ -4,17 +4,22 @@ import os
 import re
 import sys
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
 
 import pandas as pd
 import pyspark
 from pyspark.sql import DataFrame, SparkSession
 
-from roadpulse.errors import SetupError
+from roadpulse.errors import SettingsError, SetupError
 from roadpulse.java import java_problem, java_version
 
+# The assembly, because the plain artifact fails to resolve where Maven has left a POM without its jar.
+CONNECTOR = "com.datastax.spark:spark-cassandra-connector-assembly_2.12:3.5.1"
+CONNECTOR_EXTENSIONS = "com.datastax.spark.connector.CassandraSparkExtensions"
 PARTITION_ROWS = 500_000
 SQL_DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
@@ -25,19 +30,18 @@ SQL_DEFAULTS = {
 log_file: Path | None = None
 
 
-def start_spark(properties: Mapping[str, str] | None = None) -> SparkSession:
+def start_spark(properties: Mapping[str, str] | None = None, *, cassandra: bool = False) -> SparkSession:
     """The active session, spark-submit's, or a new local one whose log goes to a file."""
     if session := SparkSession.getActiveSession():
         return session
-    defaults = {"spark.sql.session.timeZone": "UTC", "spark.ui.showConsoleProgress": "false", **SQL_DEFAULTS}
+    given = properties or {}
     if "PYSPARK_GATEWAY_PORT" in os.environ:
-        session = SparkSession.builder.config(map={**defaults, **(properties or {})}).getOrCreate()
+        session = SparkSession.builder.config(map={**SQL_DEFAULTS, **given}).getOrCreate()
         session.sparkContext.setLogLevel("WARN")
         return session
-    if problem := java_problem(java_version(), int(pyspark.__version__.split(".")[0])):
-        raise SetupError(problem)
+    check_java()
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    settings = {"spark.app.name": "roadpulse", **defaults, **_local_defaults(properties or {}), **(properties or {})}
+    settings = {**SQL_DEFAULTS, **_local_defaults(given), **launch_properties(given, cassandra=cassandra)}
     with _output_to_log() as log:
         try:
             return SparkSession.builder.config(map=dict(settings)).getOrCreate()
@@ -45,12 +49,40 @@ def start_spark(properties: Mapping[str, str] | None = None) -> SparkSession:
             raise SetupError(f"Spark did not start; its log is {log}.") from failure
 
 
+def launch_properties(given: Mapping[str, str], *, cassandra: bool) -> dict[str, str]:
+    """Those that must be set before Java starts, and so stand on its command line."""
+    if secret := next((key for key in given if key.startswith("spark.cassandra.") and "password" in key), None):
+        raise SettingsError(f"{secret} would show in the process list; use ROADPULSE_CASSANDRA_PASSWORD and its like.")
+    lines = (files("roadpulse") / "conf/spark-defaults.conf").read_text().splitlines()
+    properties = dict(line.split(maxsplit=1) for line in lines if line and not line.startswith("#")) | dict(given)
+    if cassandra:
+        require_spark_3()
+        for key, needed in (("spark.jars.packages", CONNECTOR), ("spark.sql.extensions", CONNECTOR_EXTENSIONS)):
+            properties[key] = ",".join(filter(None, [needed, given.get(key)]))
+        if mirror := os.environ.get("ROADPULSE_IVY_SETTINGS"):
+            properties.setdefault("spark.jars.ivySettings", mirror)
+    return properties
+
+
+def check_java() -> None:
+    if problem := java_problem(java_version(), int(pyspark.__version__.split(".")[0])):
+        raise SetupError(problem)
+
+
+def require_spark_3() -> None:
+    if not pyspark.__version__.startswith("3.5."):
+        raise SetupError(
+            f"The Cassandra connector does not support Spark {pyspark.__version__}: "
+            "with Java 17, run pip install 'pyspark==3.5.*' cassandra-driver."
+        )
+
+
 def _local_defaults(properties: Mapping[str, str]) -> dict[str, str]:
     cores = os.cpu_count() or 1
     defaults = {
+        "spark.app.name": "roadpulse",
         "spark.master": "local[*]",
         "spark.driver.memory": f"{max(3, cores)}g",
-        "spark.driver.maxResultSize": "0",
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": str(cores),
     }
@@ -93,7 +125,11 @@ def configured(spark: SparkSession, properties: Mapping[str, str]) -> Iterator[N
 
 def to_pandas(frame: DataFrame) -> pd.DataFrame:
     """For tables no larger than the map."""
-    with configured(frame.sparkSession, {"spark.sql.execution.arrow.pyspark.enabled": "true"}):
+    with (
+        configured(frame.sparkSession, {"spark.sql.execution.arrow.pyspark.enabled": "true"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "toPandas attempted")  # it repeats the whole trace of the error that follows
         return frame.toPandas()
 
 
@@ -106,4 +142,6 @@ def partitions_for(spark: SparkSession, rows: int) -> int:
 def root_cause(problem: Exception) -> str:
     """The last error named in a trace that may run through Java and a Python worker."""
     named = re.findall(r"^(?:Caused by: |: )?([\w.]+(?:Error|Exception): .+)$", str(problem), re.MULTILINE)
+    if ours := re.search(r"roadpulse\.errors\.\w+: (.+)", str(problem)):
+        return ours[1]
     return named[-1] if named else f"{type(problem).__name__}: {str(problem).strip()[:300]}"

@@ -3,9 +3,11 @@
 import json
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from roadpulse.errors import SettingsError
 from roadpulse.ledger import Ledger
 
 Summary = dict[str, Any]
@@ -26,7 +28,7 @@ def summarise(ledger: Ledger, store: str) -> Summary:
     summary |= ledger.facts("clean")
     if tours := ledger.facts("tours"):
         summary |= {name: tours[name] for name in ("threshold_s", "threshold_from")}
-        summary |= {name: tours["counts"].get(name, 0) for name in ("tours", "stops", "parked", "lone")}
+        summary |= {name: tours["counts"].get(name, 0) for name in ("tours", "stops", "jams", "parked", "lone")}
     if roads := ledger.facts("roads"):
         summary["segments"] = roads["segments"]
     if route := ledger.facts("route"):
@@ -34,7 +36,7 @@ def summarise(ledger: Ledger, store: str) -> Summary:
         matched = unmatched.pop("matched", 0)
         moving = matched + sum(unmatched.values()) - unmatched.get("standing", 0) + summary["lone"]
         summary |= {"matched": matched, "unmatched": unmatched, "share_matched": matched / moving if moving else None}
-        summary |= {name: route[name] for name in ("traversals", "breaks")}
+        summary |= {name: route[name] for name in ("router", "traversals", "breaks", "stops")}
     seconds = {job: round(seconds, 1) for job, seconds in ledger.seconds.items()}
     return summary | ledger.facts("pivot") | ledger.report | {"seconds": seconds}
 
@@ -49,8 +51,10 @@ def replace_text(file: Path, text: str) -> None:
     try:
         draft.write_text(text, encoding="utf-8")
         draft.replace(file)
-    finally:
-        draft.unlink(missing_ok=True)
+    except OSError as problem:
+        with suppress(OSError):
+            draft.unlink()
+        raise SettingsError(f"Cannot write {file}: {problem.strerror}.") from problem
 
 
 def describe(summary: Summary) -> list[tuple[str, str]]:
@@ -62,7 +66,7 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
         lines += [("Dropped", _by_reason(s["dropped"])), ("Fixes", f"{s['fixes']:,}")]
     if "tours" in s:
         lines.append(("Threshold", f"{s['threshold_s']:g} s, {THRESHOLD_SOURCES[s['threshold_from']]}"))
-        lines.append(("Tours", f"{s['tours']:,}, and {s['stops']:,} stops that hold {s['parked']:,} fixes"))
+        lines.append(("Tours", f"{s['tours']:,}, and {s['stops']:,} stops"))
     if "segments" in s:
         lines.append(("Map", f"{s['segments']:,} segments"))
     if "matched" in s:
@@ -75,11 +79,22 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
         lines.append(("Time zone", s["timezone"]))
     lines.append(("Seconds", ", ".join(f"{job} {seconds:.1f}" for job, seconds in s["seconds"].items())))
     if "report" in s:
-        withheld = (
-            f"{s['withheld_cells']:,} of {s['cells']:,} road-hours, seen by fewer than {s['min_vehicles']} vehicles"
-        )
-        lines += [("Withheld", f"{withheld} (--min-vehicles)")] * bool(s["withheld_cells"]) + [("Report", s["report"])]
+        lines += [*_withheld(s, "road-hours"), ("Report", s["report"])]
     return lines
+
+
+def describe_export(s: Summary) -> list[tuple[str, str]]:
+    lines = [("Points", f"{s['documents']:,} in {s['index']}")]
+    if "lines" in s:
+        lines.append(("Lines", f"{s['lines']:,} in {s['lines_index']}"))
+    return [*lines, *_withheld(s, "cells"), ("Kibana", s.get("dashboard") or f"import {s['kibana_objects']}")]
+
+
+def _withheld(s: Summary, cells: str) -> list[tuple[str, str]]:
+    why = f"seen by fewer than {s['min_vehicles']} vehicles (--min-vehicles)"
+    return [
+        ("Withheld", f"{s['withheld_cells']:,} of {s['cells']:,} {cells}, {why}" if s["withheld_cells"] else "none")
+    ]
 
 
 def _by_reason(counts: Mapping[str, int]) -> str:

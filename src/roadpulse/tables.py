@@ -14,16 +14,16 @@ _PLACE = {"lon": REAL, "lat": REAL}
 _TOTALS = {"passes": LONG, "vehicles": LONG, "distance_m": REAL, "time_s": REAL, "speed_kmh": REAL}
 
 _COLUMNS = {
-    "sources": {"source_id": LONG, "path": TEXT, "reading": TEXT, "kept": LONG, "rejected": LONG},
+    "sources": {"source_id": LONG, "path": TEXT, "reading": TEXT},
     "raw": {**_FIX, "source_id": LONG, "row": LONG},
     "rejects": {"source_id": LONG, "path": TEXT, "row": LONG, "reason": TEXT, "text": TEXT},
     "fixes": {**_FIX, "duration_s": REAL, "gap_s": REAL, "pace_s": REAL},
     "histogram": {"bucket_s": INT, "standstills": LONG, "resolved": LONG},
-    "stops": {"vehicle_id": TEXT, **_SPAN, **_PLACE, "open_ended": FLAG, "silent": FLAG},
+    "stops": {"vehicle_id": TEXT, **_SPAN, **_PLACE, "kind": TEXT, "open_ended": FLAG},
     "tours": {**_TOUR, **_SPAN, "first_fix": TIME, "last_fix": TIME, "fixes": LONG},
     "segments": {
         "segment_id": LONG, "way_id": LONG, "node_ids": pa.list_(LONG), "name": TEXT, "road_class": TEXT,
-        "length_m": REAL, "limit_kmh": REAL, **_PLACE, "geometry": pa.binary(),
+        "length_m": REAL, "limit_kmh": REAL, "free_kmh": REAL, **_PLACE, "geometry": pa.binary(),
     },
     "traversals": {
         **_TOUR, "segment_id": LONG, "enter": TIME, "exit": TIME, "fraction": REAL, "distance_m": REAL,
@@ -34,5 +34,10 @@ _COLUMNS = {
     "segment_times": {"segment_id": LONG, "bin_start": TIME, **_TOTALS},
     "segment_periods": {"segment_id": LONG, "period": TEXT, **_TOTALS},
     "timetable": {"segment_id": LONG, **dict.fromkeys(HOUR_COLUMNS, REAL)},
+}  # fmt: skip
+# The column by which --from and --to choose a table's rows.
+TIMED_BY = {
+    "raw": "time", "fixes": "time", "stops": "start", "tours": "first_fix", "traversals": "enter", "unmatched": "time",
+    "breaks": "start", "segment_times": "bin_start",
 }  # fmt: skip
 SCHEMAS = {name: pa.schema(columns) for name, columns in _COLUMNS.items()}

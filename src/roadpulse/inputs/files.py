@@ -17,6 +17,10 @@ class Source(NamedTuple):
     path: str
     size: int
 
+    def is_at(self, root: str) -> bool:
+        """Whether this host has the file under that folder."""
+        return os.path.isfile(root + self.path) and os.path.getsize(root + self.path) == self.size
+
 
 def find_sources(inputs: Iterable[str | Path], named_by_file: bool) -> tuple[list[Source], list[str]]:
     """The logs among files, folders and globs, each content once; and the files in folders that are no logs."""
@@ -37,6 +41,8 @@ def vehicle_of(path: str) -> str:
 
 
 def _expand(given: str, passed_over: list[str]) -> Iterator[Path]:
+    if "://" in given:
+        raise InputError(f"Cannot read {given.partition('://')[0]}:// addresses; give files, or a cassandra:// table.")
     given = os.path.expanduser(given)
     matches = [given] if os.path.lexists(given) else sorted(glob.glob(given, recursive=True))
     if not matches:

@@ -59,14 +59,13 @@ class Reading:
         return json.dumps(asdict(self))
 
 
-def read_source(source: Source, reading: Reading) -> Iterator[Tables]:
-    choice = parse_choice(reading.columns)
+def read_source(source: Source, reading: Reading, root: str = "") -> Iterator[Tables]:
+    """`root` is the folder under which a shipped copy lies."""
+    choice, path = parse_choice(reading.columns), root + source.path
     try:
-        with open(source.path, "rb") as file:
+        with open(path, "rb") as file:
             is_parquet = file.read(4) == b"PAR1"
-        chunks = (
-            read_parquet(source.path, choice) if is_parquet else read_delimited(source.path, choice, reading.encoding)
-        )
+        chunks = read_parquet(path, choice) if is_parquet else read_delimited(path, choice, reading.encoding)
         yield from RowReader(source, reading).read(chunks)
     except (OSError, UnicodeError, pa.ArrowException) as problem:
         raise InputError(f"Cannot read {source.path}: {str(problem).splitlines()[0].rstrip('.')}.") from problem

@@ -1,10 +1,11 @@
-"""Files to raw rows, each file read by one task."""
+"""Files and tables to raw rows. A file is read by one task."""
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial, reduce
+from pathlib import Path
 
 import pyarrow as pa
 from pyspark import Broadcast
@@ -12,60 +13,66 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from roadpulse.errors import InputError
+from roadpulse.inputs.chunks import Chunk
 from roadpulse.inputs.files import Source
-from roadpulse.inputs.rows import Reading, read_source
-from roadpulse.inputs.survey import SAMPLE_SIZE, Sample, check_rejects, zone_of
+from roadpulse.inputs.rows import Reading, RowReader, read_source
+from roadpulse.inputs.survey import SAMPLE_SIZE, Sample, check_rejects
 from roadpulse.layers.batches import Batches, Result, Tables, count_table, run_pass, unpack
+from roadpulse.layers.shipping import Shipped, ship_copies
 from roadpulse.spark import to_pandas
 from roadpulse.tables import SCHEMAS, TEXT
 
 TASK_BYTES = 48 << 20
 FAULTS = pa.schema({"message": TEXT})
+OUTPUTS = {"raw": SCHEMAS["raw"], "rejects": SCHEMAS["rejects"], "faults": FAULTS}
 
 
 @dataclass(frozen=True)
 class Ingested(Result):
     raw: DataFrame
     rejects: DataFrame
-    sources: DataFrame
     rows: dict[str, int]  # "kept", and the rejects by reason
 
 
-def ingest_sources(spark: SparkSession, sources: Sequence[Source], reading: Reading) -> Ingested:
-    """Read the files now, so that a fault in any of them is named before a row is stored."""
-    shares = _deal(sources, spark.sparkContext.defaultParallelism)
-    schemas = {name: SCHEMAS[name] for name in ("raw", "rejects", "sources")}
-    work = partial(_read_shares, spark.sparkContext.broadcast(shares), reading)
-    packed = run_pass(spark.range(0, len(shares), 1, len(shares)), work, **schemas, faults=FAULTS)
-    result = Ingested((packed,), rows={}, **{name: unpack(packed, name) for name in schemas})
-    rows = result.counts()
+def ingest_sources(
+    spark: SparkSession, files: Sequence[Source], frames: Mapping[Source, DataFrame], reading: Reading
+) -> Ingested:
+    """Read everything now, so that a fault anywhere is named before a row is stored."""
+    passes = [run_pass(frame, partial(_read_frame, source, reading), **OUTPUTS) for source, frame in frames.items()]
+    if files:
+        passes.append(_pass_over_files(spark, files, reading, None))
+    rows = Result(tuple(passes)).counts()
+    if rows.get("unseen"):  # the executors do not share the driver's disk
+        passes.pop().unpersist()
+        passes.append(_pass_over_files(spark, files, reading, ship_copies(spark, [Path(file.path) for file in files])))
+        rows = Result(tuple(passes)).counts()
+    raw, rejects, faults = (reduce(DataFrame.union, (unpack(packed, name) for packed in passes)) for name in OUTPUTS)
+    result = Ingested(tuple(passes), raw, rejects, rows)
     try:
-        if rows.pop("faults", 0):
-            raise InputError(unpack(packed, "faults").agg(F.min("message")).collect()[0][0])
+        if rows.get("faults") or rows.get("unseen"):
+            raise InputError(faults.agg(F.min("message")).collect()[0][0] or "An input file changed while it was read.")
         reasons = {reason: count for reason, count in rows.items() if reason != "kept"}
         if sum(reasons.values()) > rows.get("kept", 0):
-            examples = [row.asDict() for row in result.rejects.dropDuplicates(["reason"]).collect()]
+            examples = [row.asDict() for row in rejects.dropDuplicates(["reason"]).collect()]
             check_rejects(rows.get("kept", 0), reasons, pa.Table.from_pylist(examples))
     except InputError:
         result.release()
         raise
-    return replace(result, rows=rows)
-
-
-def ingest_in_own_zone(spark: SparkSession, sources: Sequence[Source], reading: Reading) -> tuple[Ingested, str]:
-    """Read zone-less times in the zone where the fixes lie, of which `reading` holds a first guess."""
-    result = ingest_sources(spark, sources, reading)
-    zone = zone_of(sample_positions(result.raw))
-    if zone != reading.zone:
-        result.release()
-        result = ingest_sources(spark, sources, replace(reading, zone=zone))
-    return result, zone
+    return result
 
 
 def sample_positions(rows: DataFrame) -> Sample:
     """The same sample whatever the order of the rows."""
     chosen = to_pandas(rows.select("lon", "lat").orderBy(F.xxhash64("lon", "lat")).limit(SAMPLE_SIZE))
     return Sample(chosen.lon.to_numpy(float), chosen.lat.to_numpy(float))
+
+
+def _pass_over_files(
+    spark: SparkSession, files: Sequence[Source], reading: Reading, copies: Shipped | None
+) -> DataFrame:
+    shares = _deal(files, spark.sparkContext.defaultParallelism)
+    work = partial(_read_files, spark.sparkContext.broadcast(shares), reading, copies)
+    return run_pass(spark.range(0, len(shares), 1, len(shares)), work, **OUTPUTS)
 
 
 def _deal(sources: Sequence[Source], cores: int) -> list[list[Source]]:
@@ -80,20 +87,35 @@ def _deal(sources: Sequence[Source], cores: int) -> list[list[Source]]:
     return shares
 
 
-def _read_shares(shares: Broadcast[list[list[Source]]], reading: Reading, batches: Batches) -> Iterator[Tables]:
-    counts: Counter[str] = Counter()
-    read = []
-    for source in (s for batch in batches for task in batch["id"].to_pylist() for s in shares.value[task]):
-        rows: Counter[str] = Counter()
-        try:
-            for tables in read_source(source, reading):
-                rows["kept"] += len(tables.get("raw", ()))
-                rows.update(tables["rejects"]["reason"].to_pylist() if "rejects" in tables else ())
-                yield tables
-        except InputError as problem:
-            yield {"faults": pa.table([[str(problem)]], schema=FAULTS), "counts": count_table({"faults": 1})}
-            return
-        counts += rows
-        read.append((source.source_id, source.path, str(reading), rows["kept"], rows.total() - rows["kept"]))
-    sources = [dict(zip(SCHEMAS["sources"].names, row, strict=True)) for row in read]
-    yield {"sources": pa.Table.from_pylist(sources, SCHEMAS["sources"]), "counts": count_table(counts)}
+def _read_files(
+    shares: Broadcast[list[list[Source]]], reading: Reading, copies: Shipped | None, batches: Batches
+) -> Iterator[Tables]:
+    sources = [source for batch in batches for task in batch["id"].to_pylist() for source in shares.value[task]]
+    root = str(copies.path()) if copies else ""
+    if all(source.is_at(root) for source in sources):
+        yield from _counted((tables for source in sources for tables in read_source(source, reading, root)), root)
+    else:
+        yield {"counts": count_table({"unseen": 1})}
+
+
+def _read_frame(source: Source, reading: Reading, batches: Batches) -> Iterator[Tables]:
+    def chunks() -> Iterator[Chunk]:
+        for batch in batches:
+            columns = {role: batch[role] for role in batch.schema.names if role != "row"}
+            yield Chunk(columns, batch["row"].to_numpy(), [], "")
+
+    return _counted(RowReader(source, reading).read(chunks()))
+
+
+def _counted(parts: Iterable[Tables], root: str = "") -> Iterator[Tables]:
+    """Pass the rows on, then their counts. A fault travels as a row too, to reach the user without a trace."""
+    rows: Counter[str] = Counter()
+    try:
+        for tables in parts:
+            rows["kept"] += len(tables.get("raw", ()))
+            rows.update(tables["rejects"]["reason"].to_pylist() if "rejects" in tables else ())
+            yield tables
+    except InputError as problem:
+        rows["faults"] = 1
+        yield {"faults": pa.table([[str(problem).replace(root, "")]], schema=FAULTS)}
+    yield {"counts": count_table(rows)}

@@ -1,6 +1,7 @@
 """The first half of routing: tours to paths, which have a place for each fix but no times in between."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from roadpulse.cache import map_arrays
 from roadpulse.compiled import Array
 from roadpulse.geo import to_xyz
 from roadpulse.layers.batches import (
@@ -21,6 +23,7 @@ from roadpulse.layers.batches import (
     timestamps,
     whole_groups,
 )  # fmt: skip
+from roadpulse.layers.blobs import from_blobs, to_blobs
 from roadpulse.layers.shipping import Shipped
 from roadpulse.layers.tracks import as_track_rows
 from roadpulse.roads.arrays import firsts, ranges
@@ -35,31 +38,40 @@ STATUS_NAMES = pa.array(["matched", *UNMATCHED_REASONS.values()])
 SHORTEST_SILENCE_S = 10.0
 
 
-def match_tours(fixes: DataFrame, tours: DataFrame, roads_file: Shipped, router: Router) -> DataFrame:
+def match_tours(
+    fixes: DataFrame, tours: DataFrame, roads_file: Shipped, router: Router, costs_file: Shipped | None = None
+) -> DataFrame:
     """A pass with the tables `paths`, `unmatched` and `breaks`."""
     require(tours, "tours", "vehicle_id", "tour_id", "start", "end", "first_fix", "last_fix")
     times = {"time_ms": "first_fix", "last_ms": "last_fix", "start_ms": "start", "end_ms": "end"}
     heads = tours.select("vehicle_id", "tour_id", *(F.unix_millis(name).alias(ms) for ms, name in times.items()))
     # A tour's row sorts just before its first fix, which spares a join on a range of time.
     rows = as_track_rows(fixes, "fixes", "gap_s", "pace_s").drop("day").unionByName(heads, allowMissingColumns=True)
-    rows = rows.repartition("vehicle_id").sortWithinPartitions("vehicle_id", "time_ms", F.desc_nulls_last("tour_id"))
-    work = partial(_match, roads_file, router)
+    if router.most_tasks:
+        tasks = min(router.most_tasks, max(fixes.sparkSession.sparkContext.defaultParallelism, 2))
+        rows, router = rows.repartition(tasks, "vehicle_id"), router.for_tasks(tasks)
+    else:
+        rows = rows.repartition("vehicle_id")
+    rows = rows.sortWithinPartitions("vehicle_id", "time_ms", F.desc_nulls_last("tour_id"))
+    work = partial(_match, roads_file, router, costs_file)
     return run_pass(rows, work, paths=PATHS, unmatched=SCHEMAS["unmatched"], breaks=SCHEMAS["breaks"])
 
 
 def read_paths(batch: pa.RecordBatch) -> Paths:
-    return Paths(*_from_blobs(batch["steps"], STEP), *_from_blobs(batch["anchors"], ANCHOR))
+    return Paths(*from_blobs(batch["steps"], STEP), *from_blobs(batch["anchors"], ANCHOR))
 
 
-def _match(roads_file: Shipped, router: Router, batches: Batches) -> Iterator[Tables]:
+def _match(roads_file: Shipped, router: Router, costs_file: Shipped | None, batches: Batches) -> Iterator[Tables]:
     roads = open_roads(roads_file.path())
+    if costs_file:
+        roads = replace(roads, graph=roads.graph._replace(**map_arrays(costs_file.path())))
     for batch in whole_groups(batches, "vehicle_id"):
         heads, fixes, tours = _gather_tours(batch)
         paths, rows, status = place_fixes(roads.graph, tours, router.route(tours, roads))
         tour_of = np.repeat(np.arange(len(heads)), np.diff(tours.first))
         fixes = fixes.set_column(fixes.schema.get_field_index("tour_id"), "tour_id", heads["tour_id"].take(tour_of))
         starts, ends = rows[paths.anchor_first[:-1]], rows[paths.anchor_first[1:] - 1]
-        blobs = [_to_blobs(paths.step_first, paths.steps), _to_blobs(paths.anchor_first, paths.anchors)]
+        blobs = [to_blobs(paths.step_first, paths.steps), to_blobs(paths.anchor_first, paths.anchors)]
         counts = np.bincount(status, minlength=len(STATUS_NAMES))
         yield {
             "paths": pa.table([*fixes.select(["vehicle_id", "tour_id"]).take(starts).columns, *blobs], schema=PATHS),
@@ -107,17 +119,3 @@ def _breaks(fixes: pa.RecordBatch, status: Array, ends: Array, restarts: Array, 
     at = fixes.take(ends)
     times = timestamps(time_ms[ends]), timestamps(time_ms[restarts])
     return pa.table([at["vehicle_id"], at["tour_id"], *times, at["lon"], at["lat"], reason], schema=SCHEMAS["breaks"])
-
-
-def _to_blobs(first: Array, records: Array) -> pa.Array:
-    """Records travel as bytes, which Spark copies whole and never looks into."""
-    offsets = (first * records.itemsize).astype(np.int32)
-    return pa.Array.from_buffers(
-        pa.binary(), len(first) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(records.tobytes())]
-    )
-
-
-def _from_blobs(blobs: pa.Array, record: np.dtype) -> tuple[Array, Array]:
-    offsets = np.frombuffer(blobs.buffers()[1], np.int32)[blobs.offset : blobs.offset + len(blobs) + 1].astype(np.int64)
-    records = np.frombuffer(blobs.buffers()[2][offsets[0] : offsets[-1]], record).copy()
-    return (offsets - offsets[0]) // record.itemsize, records

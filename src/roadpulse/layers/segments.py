@@ -50,6 +50,7 @@ def describe_segments(roads: Roads, segment: Array) -> pa.RecordBatch:
         pa.array(ROAD_CLASSES).take(labels.link_class[link]),
         graph.length_m[segment],
         pa.array(labels.limit_kmh[segment].astype(float).round(2), from_pandas=True),
+        (3.6 * graph.length_m[segment] / graph.free_s[segment]).round(2),
         *middle.T,
         shapely.to_wkb(lines),
     ]

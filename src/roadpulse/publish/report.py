@@ -14,7 +14,7 @@ import shapely
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from roadpulse.errors import SettingsError
+from roadpulse.publish.cells import count_withheld, is_public
 from roadpulse.spark import to_pandas
 from roadpulse.summary import THRESHOLD_SOURCES, Summary, replace_text
 from roadpulse.tables import HOUR_COLUMNS, WHOLE_DAY
@@ -33,12 +33,8 @@ def write_report(
     histogram: DataFrame,
 ) -> dict[str, Any]:
     """Returns what the summary says about the report."""
-    is_public = F.col("vehicles") >= min_vehicles
-    hours: dict[bool, int] = dict(
-        segment_periods.where(F.col("period") != WHOLE_DAY).groupBy(is_public).count().collect()
-    )
-    facts = {"min_vehicles": min_vehicles, "cells": sum(hours.values()), "withheld_cells": hours.get(False, 0)}
-    public = segment_periods.where(is_public & F.col("speed_kmh").isNotNull())
+    facts = count_withheld(segment_periods.where(F.col("period") != WHOLE_DAY), min_vehicles)
+    public = segment_periods.where(is_public(min_vehicles) & F.col("speed_kmh").isNotNull())
     cells = to_pandas(public.select("segment_id", "period", "passes", "distance_m", "time_s", "speed_kmh"))
     roads = to_pandas(_roads_around(segments, public)).sort_values("segment_id", ignore_index=True)
     data = _pack_roads(roads, cells) | {
@@ -55,11 +51,8 @@ def write_report(
         library=_packed((files("pydeck") / "nbextension/static/index.js").read_bytes()),
         data=_packed(json.dumps(data, separators=(",", ":")).encode()),
     )
-    try:
-        replace_text(file, html)
-    except OSError as problem:
-        raise SettingsError(f"Cannot write the report to {file}: {problem.strerror}.") from problem
-    return facts | {"report": str(file)}
+    replace_text(file, html)
+    return {**facts, "report": str(file)}
 
 
 def _roads_around(segments: DataFrame, public: DataFrame) -> DataFrame:

@@ -18,7 +18,8 @@ from roadpulse.roads.turns import Ends, build_turns
 
 PATCH_M = 12.0
 SHORTEST_PIECE_M = 0.01  # distinct nodes can share a position
-LOCAL_ONLY_COST = 2.0
+LOCAL_ONLY_COST = 2.5
+TIME_WEIGHT, TOWN_SPEED_MS = 0.75, 12.0  # drivers mind distance as well as time
 
 
 class Links(NamedTuple):
@@ -50,19 +51,23 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
     length = along[high]
     free_s = 3.6 * length / np.where(np.isnan(limit), np.take(list(DEFAULT_KMH.values()), link_class[link]), limit)
     lights = firsts(np.isin(links.node, extract.signals))
+    signal, is_local = lights[high + 1 - backward] > lights[low + 1 - backward], np.take(road.local_only, link) > 0
+    cost_s = (
+        free_s**TIME_WEIGHT * (length / TOWN_SPEED_MS) ** (1 - TIME_WEIGHT) * np.where(is_local, LOCAL_ONLY_COST, 1)
+    )
     graph = Graph(
         links.first, xyz, along, point_link, link_segments,
         link.astype(np.int32), backward.astype(np.uint8), length, free_s.astype(np.float32),
-        (free_s * np.where(np.take(road.local_only, link), LOCAL_ONLY_COST, 1)).astype(np.float32),
+        cost_s.astype(np.float32), is_local.astype(np.uint8),
         xyz[start], firsts(np.maximum(np.rint(length / PATCH_M), 1)),
-        *build_turns(ends, xyz[start + step] - xyz[start], xyz[end] - xyz[end - step], extract),
+        *build_turns(ends, xyz[start + step] - xyz[start], xyz[end] - xyz[end - step], signal, extract),
         *build_grid(xyz, point_link),
     )  # fmt: skip
     names = pa.array(extract.names, pa.large_string()).dictionary_encode()
     spelled = [name.encode() for name in names.dictionary.to_pylist()]
     labels = Labels(
         _segment_ids(ends, links.node[start + step]), limit.astype(np.float32),
-        (lights[high + 1 - backward] > lights[low + 1 - backward]).astype(np.uint8),
+        signal.astype(np.uint8),
         link_way, link_class, names.indices.to_numpy()[links.way], links.node, links.lon_lat,
         firsts(np.array([len(name) for name in spelled])), np.frombuffer(b"".join(spelled), np.uint8),
     )  # fmt: skip

@@ -52,12 +52,12 @@ def cells_near(row_first: Array, cell_column: Array, row: int, lon: float, radiu
     if columns < 8 * reach:
         return low, high - low, high
     west, east = math.floor(middle - reach) % columns, math.floor(middle + reach) % columns
-    first, last = _first_at_least(cell_column, low, high, west), _first_at_least(cell_column, low, high, east + 1)
+    first, last = first_at_least(cell_column, low, high, west), first_at_least(cell_column, low, high, east + 1)
     return first, last - first + (high - low if east < west else 0), high
 
 
 @lean_kernel
-def _first_at_least(values: Array, low: int, high: int, wanted: int) -> int:
+def first_at_least(values: Array, low: int, high: int, wanted: int) -> int:
     while low < high:
         middle = (low + high) >> 1
         if values[middle] < wanted:

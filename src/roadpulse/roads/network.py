@@ -30,7 +30,8 @@ class Graph(NamedTuple):
     segment_reversed: Array
     length_m: Array
     free_s: Array  # at the limit, or the class's usual speed
-    cost_s: Array  # free_s, raised on roads that through traffic shuns
+    cost_s: Array  # what drivers weigh it at
+    is_local: Array  # through traffic shuns it
     start_xyz: Array
     patch_first: Array  # segments are cut into patches of a few car lengths
 

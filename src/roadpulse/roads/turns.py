@@ -12,7 +12,8 @@ from roadpulse.roads.arrays import firsts, ranges
 if TYPE_CHECKING:
     from roadpulse.roads.osm import Extract, Restriction
 
-RIGHT_ANGLE_S = 6.0
+BEND_S, SHARP_BEND_S = 5.0, 3.0  # together, a right angle
+SIGNAL_S = 6.0
 U_TURN = -1.0  # stands for a cost, which the search sets by the length of the leg
 DEAD_END_S = 20.0
 Chain = tuple[int, ...]
@@ -37,10 +38,10 @@ class Turns(NamedTuple):
 
 
 def build_turns(
-    ends: Ends, heading_in: Array, heading_out: Array, extract: "Extract"
+    ends: Ends, heading_in: Array, heading_out: Array, signal: Array, extract: "Extract"
 ) -> tuple[Array, Array, Array, Array]:
     """The segment of each edge, and the turns from each: where they begin, their edge and their cost."""
-    turns = _possible_turns(ends, heading_in, heading_out, extract.barriers)
+    turns = _possible_turns(ends, heading_in, heading_out, signal, extract.barriers)
     named = {way for r in extract.restrictions for way in (*r.from_ways, *r.via_ways)}
     by_way = defaultdict(list)
     for segment in np.flatnonzero(np.isin(ends.way, list(named))).tolist():
@@ -49,7 +50,7 @@ def build_turns(
     return _apply_bans(turns, banned)
 
 
-def _possible_turns(ends: Ends, heading_in: Array, heading_out: Array, barriers: list[int]) -> Turns:
+def _possible_turns(ends: Ends, heading_in: Array, heading_out: Array, signal: Array, barriers: list[int]) -> Turns:
     by_start = np.argsort(ends.from_node, kind="stable")
     low, high = (np.searchsorted(ends.from_node[by_start], ends.to_node, side) for side in ("left", "right"))
     source, target = np.repeat(np.arange(len(low)), high - low), by_start[ranges(low, high - low)]
@@ -60,9 +61,10 @@ def _possible_turns(ends: Ends, heading_in: Array, heading_out: Array, barriers:
     def unit(vectors: Array) -> Array:
         return (vectors / (np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9)).astype(np.float32)
 
-    bend = 1 - np.einsum("ij,ij->i", unit(heading_out)[source], unit(heading_in)[target])
+    bend = 1 - np.einsum("ij,ij->i", unit(heading_out)[source], unit(heading_in)[target]).clip(None, 1)
     choices = np.bincount(source, minlength=len(low))
-    cost = np.where(turns_back, np.where(choices[source] == 1, DEAD_END_S, U_TURN), RIGHT_ANGLE_S * bend.clip(0) ** 2)
+    onward_s = bend * (BEND_S + SHARP_BEND_S * bend) + SIGNAL_S * signal[source]
+    cost = np.where(turns_back, np.where(choices[source] == 1, DEAD_END_S, U_TURN), onward_s)
     return Turns(firsts(choices), target.astype(np.int32), cost.astype(np.float32))
 
 

@@ -15,7 +15,7 @@ from roadpulse.routing import heap
 from roadpulse.routing.candidates import MOST_SPOTS, SPOT, estimate_noise, find_spots
 from roadpulse.routing.model import LONGEST_SKIP_S, MOST_SKIPS, TOP_SPEED_MS, Model, position_score, search_radius_m
 from roadpulse.routing.paths import OFF_ROAD, OUTLIER, STEP, Routes, Tours
-from roadpulse.routing.search import BROKEN, LABEL, SOURCE, STATE, TARGET, Leg, Workspace, search_leg
+from roadpulse.routing.search import BROKEN, LABEL, SOURCE, STATE, TARGET, Leg, Workspace, search_leg, worst_kept
 from roadpulse.routing.trace import grown, trace_paths
 
 MOST_TARGETS = 2 * MOST_SPOTS
@@ -26,6 +26,15 @@ COLUMN = np.dtype([("first", "i8"), ("end", "i8"), ("fix", "i8"), ("until", "i8"
 @dataclass(frozen=True)
 class Matcher:
     model: Model = Model()  # noqa: RUF009 - a tuple
+
+    most_tasks = None
+    uses_own_costs = False
+
+    def for_tasks(self, tasks: int) -> "Matcher":
+        return self
+
+    def check(self, roads: Roads) -> None:
+        """The roads are all that it needs."""
 
     def route(self, tours: Tours, roads: Roads) -> Routes:
         graph = roads.graph
@@ -60,11 +69,11 @@ def _match_tours(graph: Graph, model: Model, work: Workspace, tours: Tours) -> t
             status[fix] = OUTLIER if found else OFF_ROAD  # until a path claims it
             if found:
                 leg, base = _prepare_leg(graph, model, work, tours, states, columns, c, spots, found, noise, leader)
-                limit = search_leg(graph, model, work, states, tours.xyz, leg) + model.beam * leg.nat_s
-                needed = _count_trails(work, leg, limit)
+                best = search_leg(graph, model, work, states, tours.xyz, leg)
+                needed = _count_trails(work, leg, best)
                 if stored + MOST_TARGETS > len(states) or trailed + needed > len(trails):
                     states, trails = grown(states, stored + MOST_TARGETS), grown(trails, trailed + needed)
-                stored, leader = _keep_states(graph, work, leg, limit, base, states, stored, trails, trailed, leader)
+                stored, leader = _keep_states(graph, work, leg, best, base, states, stored, trails, trailed, leader)
                 trailed += needed
             columns[c]["end"] = stored
         steps, paths = trace_paths(
@@ -94,6 +103,8 @@ def _prepare_leg(
     fix = columns[c]["fix"]
     seconds = (tours.time_ms[fix] - tours.time_ms[fix - 1]) / 1000 if c else 0.0
     nat_s = model.detour_s + model.detour_per_s * seconds
+    density = 1 / (1 + (seconds / model.dense_s) ** 2)
+    beam, step_beam = model.beam + density * model.dense_beam, model.beam + density * model.dense_step
     targets, slowness = 0, 0.0
     for slot in range(found):
         spot = spots[slot]
@@ -119,10 +130,24 @@ def _prepare_leg(
         # Breaking must never be a short cut: it costs more than any likely drive over the same distance.
         straight_m = distance(tours.xyz, states[leader]["fix"], tours.xyz, fix)
         guide_ms += min(straight_m / seconds, TOP_SPEED_MS)
-        give_up = (states[leader]["score"] - base + model.give_up) * nat_s + max(1.5 * straight_m * slowness, seconds)
+        give_up = (states[leader]["score"] - base + beam + model.give_up) * nat_s + max(
+            1.5 * straight_m * slowness, seconds
+        )
     for t in range(targets):
         work.targets[t]["cost"] = give_up + work.targets[t]["misfit"]
-    return Leg(fix + 1, fix, sources, targets, nat_s, noise, search_radius_m(noise), guide_ms, give_up), base
+    return Leg(
+        fix + 1,
+        fix,
+        sources,
+        targets,
+        nat_s,
+        noise,
+        search_radius_m(noise),
+        guide_ms,
+        beam * nat_s,
+        step_beam * nat_s,
+        give_up,
+    ), base
 
 
 @lean_kernel
@@ -137,14 +162,15 @@ def _gather_sources(
         if skips and seconds > LONGEST_SKIP_S:
             break
         slack_m = search_radius_m(noise) + distance(tours.xyz, column["fix"], tours.xyz, column["until"])
+        straight_m = distance(tours.xyz, column["fix"], tours.xyz, fix)
         reach_m = TOP_SPEED_MS * seconds + slack_m
         if skips > 1:
             # A run of strays may be a road that the map lacks, so it is bridged only by a straight line of road.
-            reach_m = min(reach_m, 1.1 * distance(tours.xyz, column["fix"], tours.xyz, fix) + noise)
+            reach_m = min(reach_m, 1.1 * straight_m + noise)
         for state in range(column["first"], column["end"]):
             source = work.sources[count]
             source["cost"], source["state"] = states[state]["score"] + price, state
-            source["seconds"], source["reach_m"] = seconds, reach_m
+            source["seconds"], source["reach_m"], source["straight_m"] = seconds, reach_m, straight_m
             count += 1
         if column["end"] > column["first"]:
             price += model.skip + 0.5 * seconds / nat_s
@@ -152,11 +178,15 @@ def _gather_sources(
 
 
 @lean_kernel
-def _count_trails(work: Workspace, leg: Leg, limit: float) -> int:
+def _count_trails(work: Workspace, leg: Leg, least: float) -> int:
     count = 0
     for t in range(leg.targets):
         target = work.targets[t]
-        edge = target["edge"] if target["searched"] and target["cost"] <= limit else -1
+        edge = (
+            target["edge"]
+            if target["searched"] and target["cost"] <= worst_kept(work, leg, target["origin"], least)
+            else -1
+        )
         while edge >= 0:
             count, edge = count + 1, work.labels[edge]["parent"]
     return count
@@ -164,14 +194,14 @@ def _count_trails(work: Workspace, leg: Leg, limit: float) -> int:
 
 @lean_kernel
 def _keep_states(
-    graph: Graph, work: Workspace, leg: Leg, limit: float, base: float,
+    graph: Graph, work: Workspace, leg: Leg, least: float, base: float,
     states: Array, stored: int, trails: Array, trailed: int, leader: int,
 ) -> tuple[int, int]:  # fmt: skip
     """Store the targets within the beam, each with its trail of segments, last first. Returns the best too."""
     best = stored
     for t in range(leg.targets):
         target = work.targets[t]
-        if target["cost"] > limit:
+        if target["cost"] > worst_kept(work, leg, target["origin"], least):
             continue
         state = states[stored]
         state["score"], state["along_m"] = base + target["cost"] / leg.nat_s, target["held_m"]

@@ -10,14 +10,17 @@ class Model(NamedTuple):
     """One set for every city and rate."""
 
     # Drivers stray further from the quickest route the longer nobody looks: seconds of detour that cost one nat.
-    detour_s: float = 3.0
-    detour_per_s: float = 0.05
+    detour_s: float = 4.5
+    detour_per_s: float = 0.055
     tail: float = 6.0  # degrees of freedom of the position error
-    beam: float = 6.0
+    beam: float = 4.5
+    dense_beam: float = 20.0  # more, where legs are short: parallel roads can take many fixes to tell apart
+    dense_s: float = 15.0
+    dense_step: float = 3.0  # of that, what may be lost on one leg
     skip: float = 8.0
     u_turn: float = 7.0
-    give_up: float = 14.0
-    hurry: float = 4.0  # for each time over that a leg is driven faster than the roads allow
+    give_up: float = 7.0  # beyond the beam
+    hurry: float = 12.0  # for each time over that a leg is driven faster than the roads allow
     brisk: float = 1.3  # driving up to this many times the usual speed is no hurry
     thinning: float = 3.5  # in units of the noise
     guide_ms: float = 12.0  # the search expects this much more than the leg's own speed
@@ -27,7 +30,6 @@ class Model(NamedTuple):
 TOP_SPEED_MS = 55.0
 LONGEST_SKIP_S = 150.0
 MOST_SKIPS = 2
-MOST_HURRY = 5.0  # on some maps a motorway is tagged as a lane
 
 
 @lean_kernel

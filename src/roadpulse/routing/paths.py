@@ -13,7 +13,7 @@ UNMATCHED_REASONS = {OFF_ROAD: "off_road", OUTLIER: "outlier", NO_ROUTE: "no_rou
 # The part of a segment that was driven, in metres from its start.
 STEP = np.dtype([("segment", "<i4"), ("start", "<f8"), ("end", "<f8")])
 # A fix on its path. `inferred`: the leg that ends here bridges a silence or a skipped fix, or its time is estimated.
-ANCHOR = np.dtype([("time_ms", "<i8"), ("offset_m", "<f8"), ("inferred", "u1")])
+ANCHOR = np.dtype([("time_ms", "<i8"), ("offset_m", "<f8"), ("noise_m", "<f4"), ("inferred", "u1")])
 
 
 class Tours(NamedTuple):
@@ -52,5 +52,19 @@ class Paths(NamedTuple):
 
 class Router(Protocol):
     """Travels to the executors, so it must pickle."""
+
+    @property
+    def most_tasks(self) -> int | None:
+        """How many tasks may route at once, if there is a limit."""
+
+    @property
+    def uses_own_costs(self) -> bool:
+        """If not, it goes by the graph's costs, which the fleet's own choices can improve."""
+
+    def for_tasks(self, tasks: int) -> "Router":
+        """The router for each of that many tasks."""
+
+    def check(self, roads: Roads) -> None:
+        """Raise, before any work starts, if it cannot route on these roads."""
 
     def route(self, tours: Tours, roads: Roads) -> Routes: ...

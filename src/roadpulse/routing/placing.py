@@ -1,5 +1,7 @@
 """Give every fix its place along the route that a router found, or a reason why it has none."""
 
+import math
+
 import numpy as np
 
 from roadpulse.compiled import Array, kernel, lean_kernel
@@ -64,7 +66,7 @@ def _anchor_fixes(
     status: Array, anchors: Array, rows: Array, count: int,
 ) -> int:  # fmt: skip
     """Each fix goes to the nearest spot of the path between the router's fixes on either side of it."""
-    step, step_m, upcoming, low = 0, 0.0, first, 0.0
+    step, step_m, upcoming, low, begun, beside_m = 0, 0.0, first, 0.0, count, 0.0
     for fix in range(first, end):
         if status[fix] != MATCHED:
             continue
@@ -76,7 +78,7 @@ def _anchor_fixes(
         while step < len(steps) - 1 and step_m + steps[step]["end"] - steps[step]["start"] < low - slack:
             step_m += steps[step]["end"] - steps[step]["start"]
             step += 1
-        offset, squared = _nearest(graph, tours, fix, steps, step, step_m, low, high, slack)
+        offset, squared = nearest_on_path(graph, tours, fix, steps, step, step_m, low, high, slack)
         if upcoming != fix and squared > search_radius_m(routes.noise_m[fix]) ** 2:
             status[fix] = OUTLIER
             continue
@@ -84,12 +86,15 @@ def _anchor_fixes(
         anchor["time_ms"], anchor["offset_m"] = tours.time_ms[fix], offset
         anchor["inferred"] = tours.inferred[fix] or (fix > first and status[fix - 1] != MATCHED)
         rows[count] = fix
-        count += 1
+        count, beside_m = count + 1, beside_m + math.sqrt(squared)
+    # Fixes that lie on their path are taken at their word along it too.
+    for a in range(begun, count):
+        anchors[a]["noise_m"] = min(routes.noise_m[first], 2 * beside_m / (count - begun))
     return count
 
 
 @lean_kernel
-def _nearest(
+def nearest_on_path(
     graph: Graph, tours: Tours, fix: int, steps: Array, step: int, step_m: float, low: float, high: float, slack: float
 ) -> tuple[float, float]:
     """The offset nearest to the fix, up to `slack` outside low..high, and its squared distance."""
@@ -135,3 +140,23 @@ def _make_monotonic(anchors: Array, means: Array, sizes: Array) -> None:
         for _ in range(sizes[block]):
             anchors[a]["offset_m"] = means[block]
             a += 1
+
+
+@lean_kernel
+def point_at(graph: Graph, link: int, along_m: float) -> tuple[int, float]:
+    """The link's point before that place, and the share of the way to the next."""
+    point, last = graph.link_first[link], graph.link_first[link + 1] - 1
+    while point < last - 1 and graph.point_along_m[point + 1] < along_m:
+        point += 1
+    return point, (along_m - graph.point_along_m[point]) / (graph.point_along_m[point + 1] - graph.point_along_m[point])
+
+
+@kernel
+def points_along(graph: Graph, segments: Array, along_m: Array) -> Array:
+    xyz = np.empty((len(segments), 3))
+    for k, segment in enumerate(segments):
+        along = graph.length_m[segment] - along_m[k] if graph.segment_reversed[segment] else along_m[k]
+        point, share = point_at(graph, graph.segment_link[segment], along)
+        for axis in range(3):
+            xyz[k, axis] = (1 - share) * graph.point_xyz[point, axis] + share * graph.point_xyz[point + 1, axis]
+    return xyz

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadpulse.compiled import Array, lean_kernel
+from roadpulse.compiled import Array, Record, lean_kernel
 from roadpulse.geo import distance
 from roadpulse.roads.network import Graph
 from roadpulse.routing import heap
-from roadpulse.routing.model import MOST_HURRY, TOP_SPEED_MS, Model, position_score
+from roadpulse.routing.model import TOP_SPEED_MS, Model, position_score
 
 ONWARD, TURNED, BROKEN = range(3)
 
@@ -23,7 +23,7 @@ STATE = np.dtype(
     ]
 )  # fmt: skip
 # An earlier state as a start. Its cost is in seconds, and `reach_m` is how far it can have come.
-SOURCE = np.dtype([("cost", "f8"), ("seconds", "f8"), ("reach_m", "f8"), ("state", "i8")])
+SOURCE = np.dtype([("cost", "f8"), ("seconds", "f8"), ("reach_m", "f8"), ("straight_m", "f8"), ("state", "i8")])
 # `origin` is twice the source's number, plus one if it began by turning round.
 TARGET = np.dtype(
     [
@@ -61,6 +61,8 @@ class Leg(NamedTuple):
     noise_m: float
     radius_m: float
     guide_ms: float  # the speed at which the rest of the way is expected to go
+    beam: float  # how much worse than the best a state may be and still be kept
+    step_beam: float  # how much of that it may lose on this leg
     give_up: float  # the cost at which breaking the tour is better
 
 
@@ -71,7 +73,7 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
     for t in range(leg.targets):
         work.target_of[work.targets[t]["segment"]] = t + 1
         best = min(best, work.targets[t]["cost"])
-    size, beam, u_turn = 0, model.beam * leg.nat_s, model.u_turn * leg.nat_s
+    size, beam, u_turn = 0, leg.beam, model.u_turn * leg.nat_s
     for origin in range(2 * leg.sources):
         source = work.sources[origin >> 1]
         state = states[source["state"]]
@@ -80,13 +82,25 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
         if origin & 1:
             edge = segment = twin(graph, segment)
             along = graph.length_m[segment] - along
-        if segment < 0 or cost > min(best + beam, leg.give_up):
+        if segment < 0 or cost > min(worst_kept(work, leg, origin, best), leg.give_up):
             continue
         if work.target_of[segment]:
             best = min(best, _stay_on(graph, model, work, leg, origin, edge, along, cost))
         left = 1 - along / graph.length_m[segment]
         label = (cost + left * graph.cost_s[segment], left * graph.length_m[segment], left * graph.free_s[segment])
-        size = _spread(graph, model, work, xyz, leg, size, edge, -1, origin, label, min(best + beam, leg.give_up))
+        size = _spread(
+            graph,
+            model,
+            work,
+            xyz,
+            leg,
+            size,
+            edge,
+            -1,
+            origin,
+            label,
+            min(worst_kept(work, leg, origin, best), leg.give_up),
+        )
 
     limit = _worth_searching(work, leg, best + beam)
     while size and work.queue[0]["key"] <= limit:
@@ -97,7 +111,8 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
             continue
         at["key"] = -1.0
         # The runners-up are looked for near the fix. Far from it the beam would flood whole districts.
-        if key > best + beam * max(1 - (key - at["cost"]) * leg.guide_ms / model.near_m, 0):
+        worst = worst_kept(work, leg, at["origin"], best)
+        if key > best + (worst - best) * max(1 - (key - at["cost"]) * leg.guide_ms / model.near_m, 0):
             continue
         segment = graph.edge_segment[edge]
         if work.target_of[segment]:
@@ -116,7 +131,7 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
             at["metres"] + graph.length_m[segment],
             float(at["free_s"] + graph.free_s[segment]),
         )
-        size = _spread(graph, model, work, xyz, leg, size, edge, edge, at["origin"], label, limit)
+        size = _spread(graph, model, work, xyz, leg, size, edge, edge, at["origin"], label, min(limit, worst))
 
     for t in range(leg.targets):
         work.target_of[work.targets[t]["segment"]] = 0
@@ -124,11 +139,16 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
 
 
 @lean_kernel
-def _worth_searching(work: Workspace, leg: Leg, worst_kept: float) -> float:
+def worst_kept(work: Workspace, leg: Leg, origin: int, best: float) -> float:
+    return best + min(leg.beam, leg.step_beam + (work.sources[origin >> 1]["cost"] if origin >= 0 else 0.0))
+
+
+@lean_kernel
+def _worth_searching(work: Workspace, leg: Leg, worst: float) -> float:
     """The highest cost of a path that could still improve a target."""
     limit = -1.0
     for t in range(leg.targets):
-        limit = max(limit, min(work.targets[t]["cost"], worst_kept) - work.targets[t]["misfit"])
+        limit = max(limit, min(work.targets[t]["cost"], worst) - work.targets[t]["misfit"])
     return limit
 
 
@@ -159,12 +179,13 @@ def _stay_on(
 
 
 @lean_kernel
-def _haste(model: Model, leg: Leg, source: Array, metres: float, free_s: float) -> float:
+def _haste(model: Model, leg: Leg, source: Record, metres: float, free_s: float) -> float:
     """The cost of a path that is long for the time that the leg took."""
     if metres > source["reach_m"]:
         return np.inf
-    slack_s = 2 * leg.noise_m * TOP_SPEED_MS / 100
-    return leg.nat_s * min(model.hurry * max(free_s / (source["seconds"] + slack_s) - model.brisk, 0), MOST_HURRY)
+    # Going straight is never a hurry: on some maps a motorway is tagged as a lane.
+    ratio = min(free_s / (source["seconds"] + 1), model.brisk * metres / (source["straight_m"] + leg.radius_m))
+    return leg.nat_s * model.hurry * max(ratio - model.brisk, 0)
 
 
 @lean_kernel

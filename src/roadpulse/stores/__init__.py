@@ -5,12 +5,15 @@ from pathlib import Path
 from roadpulse.errors import SettingsError
 from roadpulse.settings import Settings
 from roadpulse.stores.base import Store
+from roadpulse.stores.cassandra.store import CassandraStore
 from roadpulse.stores.parquet import ParquetStore
 
 
 def open_store(settings: Settings) -> Store:
     if not settings.store:
         raise SettingsError("Say where the tables are with --store.")
+    if settings.store.startswith("cassandra://"):
+        return CassandraStore(settings)
     if "://" in settings.store:
-        raise SettingsError("--store must be a folder.")
+        raise SettingsError("--store must be a folder or cassandra://HOST[:PORT]/KEYSPACE.")
     return ParquetStore(Path(settings.store).expanduser())

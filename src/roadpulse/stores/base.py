@@ -9,6 +9,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.errors import StoreError
+from roadpulse.window import Window
 
 FORMAT = 1
 Notes = dict[str, Any]
@@ -20,14 +21,15 @@ class Store(ABC):
     name: str
     folder: Path | None = None  # where the report and run.json go
     keeps_days_together = False  # reading raw or fixes never splits a vehicle's day between tasks
+    needs_connector = False
 
     @abstractmethod
     def notes(self) -> Notes:
         """As of the last commit; empty for a store that has had none."""
 
     @abstractmethod
-    def read(self, spark: SparkSession, table: str) -> DataFrame:
-        """The table, with this writer's own changes."""
+    def read(self, spark: SparkSession, table: str, window: Window | None = None) -> DataFrame:
+        """The table, with this writer's own changes; or its rows within the window."""
 
     @abstractmethod
     def read_small(self, table: str) -> pa.Table:
@@ -42,6 +44,9 @@ class Store(ABC):
 
     @abstractmethod
     def commit(self, notes: Notes) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
 
     def check_format(self, version: int) -> None:
         if version > FORMAT:

@@ -11,6 +11,7 @@ import socket
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import filelock
@@ -22,7 +23,8 @@ from pyspark.sql.pandas.types import from_arrow_schema
 from roadpulse.errors import StoreError
 from roadpulse.spark import configured
 from roadpulse.stores.base import FORMAT, Notes, Store
-from roadpulse.tables import SCHEMAS
+from roadpulse.tables import SCHEMAS, TIMED_BY
+from roadpulse.window import Window
 
 MANIFEST, STAGING, LOCK, HOLDER = "roadpulse.json", ".roadpulse-staging", ".lock", ".holder"
 
@@ -49,8 +51,13 @@ class ParquetStore(Store):
         except (ValueError, KeyError, TypeError) as problem:
             raise StoreError(f"{self.folder / MANIFEST} is not a store's manifest.") from problem
 
-    def read(self, spark: SparkSession, table: str) -> DataFrame:
-        return spark.read.schema(from_arrow_schema(SCHEMAS[table])).parquet(_as_pattern(self.path_of(table)))
+    def read(self, spark: SparkSession, table: str, window: Window | None = None) -> DataFrame:
+        _require_shared(spark, self.folder)
+        rows = spark.read.schema(from_arrow_schema(SCHEMAS[table])).parquet(_as_pattern(self.path_of(table)))
+        return rows.where(window.holds(TIMED_BY[table])) if window else rows
+
+    def close(self) -> None:
+        """Nothing stays open."""
 
     def read_small(self, table: str) -> pa.Table:
         return pq.read_table(self.path_of(table), schema=SCHEMAS[table])
@@ -77,6 +84,7 @@ class ParquetStore(Store):
             self.lock.release()
 
     def write(self, table: str, frame: DataFrame, *, append: bool = False) -> None:
+        _require_shared(frame.sparkSession, self.folder)
         draft = self.staging / f"{table}.{uuid.uuid4().hex}"
         # Spark's default, INT96, reads back in pandas and DuckDB as a time with no zone.
         with configured(frame.sparkSession, {"spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS"}):
@@ -132,6 +140,16 @@ class ParquetStore(Store):
             (self.staging / MANIFEST).replace(self.folder / MANIFEST)
         for leftover in self.staging.iterdir():
             shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+
+
+@lru_cache
+def _require_shared(spark: SparkSession, folder: Path) -> None:
+    """Executors would each write to their own disk, and Spark would call that a success."""
+    context = spark.sparkContext
+    if str(context.master).partition("[")[0] != "local":
+        tasks, marker = 4 * context.defaultParallelism, str(folder / STAGING)
+        if not all(context.parallelize([marker] * tasks, tasks).map(os.path.exists).collect()):
+            raise StoreError(f"The executors cannot see {folder}; put the store on a shared disk, or in Cassandra.")
 
 
 def _as_pattern(path: Path) -> str:

@@ -19,6 +19,9 @@ LONGEST_SPIKE = 3
 PACE_WINDOW = 8
 SLOWEST_PACE_S = 900.0
 SILENT_PACES = 2.5
+HEARTBEAT_S = 60.0
+HEARTBEAT_SPREAD = 0.07
+LEAST_HEARTBEATS = 5
 
 
 @kernel
@@ -27,10 +30,11 @@ def clean_days(day_first: Array, time_ms: Array, xyz: Array) -> tuple[Array, Arr
     verdict = np.zeros(len(time_ms), np.uint8)
     gap_s, pace_s = np.full(len(time_ms), np.nan), np.full(len(time_ms), np.nan)
     rows = np.empty(len(time_ms), np.int64)
-    recent = np.empty(PACE_WINDOW)
+    recent, long_gaps = np.empty(PACE_WINDOW), np.empty(int(DAY_MS / 1000 / HEARTBEAT_S) + 1)
     for day in range(len(day_first) - 1):
         count = _settle_ties(day_first[day], day_first[day + 1], time_ms, xyz, verdict, rows)
         _measure_pace(rows, count, time_ms, gap_s, pace_s, recent)
+        _allow_heartbeats(rows, count, gap_s, pace_s, long_gaps)
         count = _drop_spikes(rows, count, time_ms, xyz, verdict, gap_s, pace_s)
         for k in range(1, count - 1):
             if _is_idle(rows[k - 1], rows[k], rows[k + 1], xyz, gap_s, pace_s):
@@ -106,6 +110,23 @@ def _measure_pace(rows: Array, count: int, time_ms: Array, gap_s: Array, pace_s:
             if size:
                 pace = np.fmax(pace, recent[(size - 1) * 3 // 4])
         pace_s[rows[k]] = np.minimum(pace, SLOWEST_PACE_S)
+
+
+@lean_kernel
+def _allow_heartbeats(rows: Array, count: int, gap_s: Array, pace_s: Array, long_gaps: Array) -> None:
+    """Some devices fall back on a slow pace between bursts. A long gap that recurs through the day is that pace."""
+    found = 0
+    for k in range(1, count):
+        if HEARTBEAT_S <= gap_s[rows[k]] <= SLOWEST_PACE_S:
+            long_gaps[found] = gap_s[rows[k]]
+            found += 1
+    for k in range(1, count):
+        gap, alike = gap_s[rows[k]], 0
+        if gap >= HEARTBEAT_S and is_overdue(gap, pace_s[rows[k]]):
+            for other in long_gaps[:found]:
+                alike += abs(other - gap) <= HEARTBEAT_SPREAD * gap
+        if alike >= LEAST_HEARTBEATS:
+            pace_s[rows[k]] = min(gap, SLOWEST_PACE_S)
 
 
 @lean_kernel

@@ -30,6 +30,8 @@ class Cut(NamedTuple):
     stop_xyz: Array
     stop_is_open: Array  # nothing shows that the vehicle left
     stop_is_silent: Array  # the device was off for some of it
+    stop_heading: Array  # of the way in, as a unit vector; NaN unless it was seen to drive in and out
+    is_driving: Array  # the leg that ends at each row
     parked_fixes: int
     lone_fixes: int
 
@@ -47,12 +49,16 @@ def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: A
     silences = np.cumsum(silent)
     in_tour = (leg == DRIVING) | np.roll(leg == DRIVING, -1)
     in_stop = (leg == PARKED) | np.roll(leg == PARKED, -1)
+    stop_xyz = _middles(stop_first, stop_last, xyz)
+    is_passing = (leg[stop_first] == DRIVING) & (np.roll(leg, -1)[stop_last] == DRIVING)
     return Cut(
         tours=Spans(tour_first, tour_last, leave_ms[tour_first], reach_ms[tour_last]),
         stops=Spans(stop_first, stop_last, reach_ms[stop_first], leave_ms[stop_last]),
-        stop_xyz=_middles(stop_first, stop_last, xyz),
+        stop_xyz=stop_xyz,
+        stop_heading=np.where(is_passing[:, None], _headings(stop_first, stop_xyz, leg, xyz), np.nan),
         stop_is_open=np.roll(leg, -1)[stop_last] == SILENT,
         stop_is_silent=silences[stop_last] > silences[stop_first],
+        is_driving=leg == DRIVING,
         parked_fixes=int((in_stop & ~in_tour).sum()),
         lone_fixes=int((~in_stop & ~in_tour).sum()),
     )
@@ -135,6 +141,18 @@ def _driving_ms(row: int, step: int, leg: Array, time_ms: Array, xyz: Array) -> 
     if metres == 0:
         return elapsed
     return max(round(min(distance(xyz, row - 1, xyz, row) * taken / metres, elapsed)), 1)
+
+
+@kernel
+def _headings(first: Array, spots: Array, leg: Array, xyz: Array) -> Array:
+    headings = np.empty_like(spots)
+    for k in range(len(first)):
+        row = first[k]
+        while leg[row] == DRIVING and distance(xyz, row, spots, k) < RADIUS_M:
+            row -= 1
+        for axis in range(3):
+            headings[k, axis] = (spots[k, axis] - xyz[row, axis]) / (distance(xyz, row, spots, k) + 1e-9)
+    return headings
 
 
 @kernel

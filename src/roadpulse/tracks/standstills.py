@@ -17,10 +17,11 @@ LAST_BUCKET_S = 3600
 RESOLVING_PACE_S = 90.0  # slower devices only show their own pace in the histogram
 
 FALLBACK_S = 180
-LEAST_THRESHOLD_S = 120  # a long red light
+LEAST_THRESHOLD_S = 150  # a red light that is missed once
 MOST_THRESHOLD_S = 600
 LEAST_STANDSTILLS = 100
-FLAT_SHARE = 0.03
+FLAT_RATIO = 1.5
+FLAT_SHARE = 0.02  # of the peak
 
 
 class Threshold(NamedTuple):
@@ -89,16 +90,16 @@ def find_silences(gap_s: Array, pace_s: Array, least_s: float) -> Array:
 def choose_threshold(counts: Sequence[int]) -> Threshold:
     """Where the counts per bucket stop falling: waits in traffic die out there, and parking goes on.
 
-    The first bucket is left out, as slow driving fills it. A level is the highest of three neighbouring buckets,
-    because a device that reports every 60 s or 90 s leaves the ones between empty.
+    A bucket is flat when it holds little more than those after it. The first is left out, as slow driving fills it.
+    Buckets are taken in pairs, because a device that reports every 60 s leaves every other one empty.
     """
-    padded = np.pad(np.array(counts, np.int64), (0, MOST_THRESHOLD_S // BUCKET_S + 6))
-    level = np.maximum.reduce([padded[:-2], padded[1:-1], padded[2:]])
-    least = math.ceil(LEAST_THRESHOLD_S / BUCKET_S)
-    if padded[1:].sum() >= LEAST_STANDSTILLS:
-        peak = 1 + int(np.argmax(padded[1 : MOST_THRESHOLD_S // BUCKET_S]))
-        # A later peak is a habit of parking, not of traffic.
-        for bucket in range(least, MOST_THRESHOLD_S // BUCKET_S + 1) if peak < least else ():
-            if level[bucket] - level[bucket + 3] <= FLAT_SHARE * padded[peak]:
+    least, most = math.ceil(LEAST_THRESHOLD_S / BUCKET_S), MOST_THRESHOLD_S // BUCKET_S
+    padded = np.pad(np.array(counts, np.int64), (0, most + 6))
+    peak = 1 + int(np.argmax(padded[1:most]))
+    # A later peak is a habit of parking, not of traffic.
+    if padded[1:].sum() >= LEAST_STANDSTILLS and peak < least:
+        for bucket in range(least, most + 1):
+            level, onward = padded[bucket : bucket + 2].mean(), padded[bucket + 2 : bucket + 6].mean()
+            if level <= FLAT_RATIO * onward + FLAT_SHARE * padded[peak]:
                 return Threshold(bucket * BUCKET_S, "histogram")
     return Threshold(FALLBACK_S, "fallback")

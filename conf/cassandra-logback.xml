@@ -1,0 +1,1 @@
+../src/roadpulse/conf/cassandra-logback.xml

@@ -1,0 +1,18 @@
+"""What may be published, and the measures that go with it."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+
+def is_public(min_vehicles: int) -> Column:
+    return F.col("vehicles") >= min_vehicles
+
+
+def count_withheld(cells: DataFrame, min_vehicles: int) -> dict[str, int]:
+    counts: dict[bool, int] = dict(cells.groupBy(is_public(min_vehicles)).count().collect())
+    return {"min_vehicles": min_vehicles, "cells": sum(counts.values()), "withheld_cells": counts.get(False, 0)}
+
+
+def delay_s() -> Column:
+    """The time that a cell's passes took beyond what the same distance takes at the road's free-flow speed."""
+    return F.greatest(F.col("time_s") - 3.6 * F.col("distance_m") / F.col("free_kmh"), F.lit(0.0))

@@ -1,0 +1,180 @@
+"""Kibana's saved objects: data views, maps and a dashboard with a time slider."""
+
+import json
+import math
+from contextlib import closing
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from roadpulse.errors import ServerError
+from roadpulse.publish.documents import ALL_TIME, ONE_BIN
+from roadpulse.publish.search import Server
+
+Saved = dict[str, Any]
+# Each type has its own version. Kibana refuses one that is newer than its own, so these are those of 8.14.
+TYPE_VERSIONS = {"index-pattern": "8.0.0", "map": "8.4.0", "dashboard": "10.2.0"}
+SPEED_COLOURS = {0: "#b2182b", 10: "#e2532f", 20: "#f59f4a", 30: "#d9c65a", 45: "#6cb8d1", 60: "#3585c5", 80: "#313695"}
+NO_QUERY = {"query": "", "language": "kuery"}
+
+
+class Extent(NamedTuple):
+    """Where and when the published cells lie."""
+
+    lon: float
+    lat: float
+    span_degrees: float
+    start_ms: int
+    end_ms: int
+
+
+def saved_objects(points: str, lines: str | None, extent: Extent) -> list[Saved]:
+    """`points` and `lines` are the aliases. Ids follow from them, so an import replaces the one before."""
+    maps = {
+        "density": ("Traffic density", points, [_heatmap("Passes", "passes")]),
+        "delay": ("Delay", points, [_heatmap("Seconds of delay", "delay_s")]),
+    }
+    if lines:
+        layers = [_roads("Speed over all time", ALL_TIME), _roads("Speed at the chosen time", ONE_BIN)]
+        maps = {"speed": ("Road speeds", lines, layers), **maps}
+    views = [
+        _saved("index-pattern", f"{alias}-view", {"title": alias, "name": alias, "timeFieldName": "bin_start"})
+        for alias in filter(None, (points, lines))
+    ]
+    drawn = [
+        _map(f"{points}-{key}", f"{title} ({points})", f"{alias}-view", layers, extent)
+        for key, (title, alias, layers) in maps.items()
+    ]
+    return [*views, *drawn, _dashboard(points, [saved["id"] for saved in drawn], extent)]
+
+
+def as_ndjson(objects: list[Saved]) -> str:
+    return "".join(json.dumps(saved) + "\n" for saved in objects)
+
+
+def import_objects(kibana: Server, objects: list[Saved]) -> None:
+    with closing(kibana.client("Kibana")) as client:
+        upload = {"file": ("roadpulse.ndjson", as_ndjson(objects), "application/x-ndjson")}
+        _, answer = client.send(
+            "POST", "/api/saved_objects/_import?overwrite=true", files=upload, headers={"kbn-xsrf": "true"}
+        )
+        if not answer.get("success"):
+            raise ServerError(f"{client.name} refused the objects: {json.dumps(answer.get('errors'))[:300]}")
+
+
+def _saved(
+    kind: str, name: str, attributes: dict[str, Any], references: dict[str, tuple[str, str]] | None = None
+) -> Saved:
+    return {
+        "type": kind,
+        "id": name,
+        "attributes": _spelled_out(attributes),
+        "references": [{"name": key, "type": to_kind, "id": to} for key, (to_kind, to) in (references or {}).items()],
+        "coreMigrationVersion": "8.8.0",
+        "typeMigrationVersion": TYPE_VERSIONS[kind],
+    }
+
+
+def _spelled_out(attributes: dict[str, Any]) -> dict[str, Any]:
+    """An attribute whose name ends in JSON is a string that holds JSON."""
+    return {
+        name: json.dumps(value) if name.endswith("JSON") else _spelled_out(value) if isinstance(value, dict) else value
+        for name, value in attributes.items()
+    }
+
+
+def _heatmap(label: str, summed: str) -> Saved:
+    """A heatmap can only count or sum, so speed is never drawn as one."""
+    source = {
+        "type": "ES_GEO_GRID", "geoField": "location", "requestType": "heatmap", "resolution": "SUPER_FINE",
+        "metrics": [{"type": "sum", "field": summed}], "applyGlobalQuery": True, "applyGlobalTime": True,
+    }  # fmt: skip
+    style = {"type": "HEATMAP", "colorRampName": "theclassic"}
+    return {"type": "HEATMAP", "label": label, "alpha": 0.75, "sourceDescriptor": source, "style": style}
+
+
+def _roads(label: str, span: str) -> Saved:
+    """Vector tiles, since a plain layer stops at 10,000 roads."""
+    source = {
+        "type": "ES_SEARCH", "geoField": "geometry", "scalingType": "MVT", "filterByMapBounds": True,
+        "tooltipProperties": ["name", "speed_kmh", "passes", "delay_s"],
+        "applyGlobalQuery": span == ONE_BIN, "applyGlobalTime": span == ONE_BIN,
+    }  # fmt: skip
+    colour = {
+        "type": "ORDINAL", "field": {"name": "speed_kmh", "origin": "source"},
+        "fieldMetaOptions": {"isEnabled": True, "sigma": 3}, "useCustomColorRamp": True,
+        "customColorRamp": [{"stop": kmh, "color": colour} for kmh, colour in SPEED_COLOURS.items()],
+    }  # fmt: skip
+    width = {"type": "STATIC", "options": {"size": 3 if span == ONE_BIN else 1}}
+    properties = {"lineWidth": width, "lineColor": {"type": "DYNAMIC", "options": colour}}
+    return {
+        "type": "MVT_VECTOR", "label": label, "alpha": 1, "joins": [], "sourceDescriptor": source,
+        "query": {"query": f'span: "{span}"', "language": "kuery"},
+        "style": {"type": "VECTOR", "isTimeAware": True, "properties": properties},
+    }  # fmt: skip
+
+
+def _map(name: str, title: str, view: str, layers: list[Saved], extent: Extent) -> Saved:
+    base = {
+        "type": "EMS_VECTOR_TILE", "label": None, "alpha": 1, "style": {"type": "EMS_VECTOR_TILE", "color": ""},
+        "sourceDescriptor": {"type": "EMS_TMS", "isAutoSelect": True, "lightModeDefault": "road_map_desaturated"},
+    }  # fmt: skip
+    references = {}
+    for number, layer in enumerate(layers, 1):
+        reference = f"layer_{number}_source_index_pattern"
+        layer["sourceDescriptor"] |= {"id": f"{name}-source-{number}", "indexPatternRefName": reference}
+        references[reference] = ("index-pattern", view)
+    shown = {"minZoom": 0, "maxZoom": 24, "visible": True}
+    state = {
+        "zoom": round(min(math.log2(360 / max(extent.span_degrees, 1e-3)), 15), 1),
+        "center": {"lon": extent.lon, "lat": extent.lat},
+        "timeFilters": {"from": _moment(extent.start_ms), "to": _moment(extent.end_ms)},
+        "refreshConfig": {"isPaused": True, "interval": 60000},
+        "query": NO_QUERY, "filters": [], "settings": {"showTimesliderToggleButton": True},
+    }  # fmt: skip
+    attributes = {
+        "title": title,
+        "description": "Roads © OpenStreetMap contributors",
+        "layerListJSON": [{"id": f"{name}-layer-{n}", **layer, **shown} for n, layer in enumerate([base, *layers])],
+        "mapStateJSON": state,
+        "uiStateJSON": {"isLayerTOCOpen": True, "openTOCDetails": []},
+    }
+    return _saved("map", name, attributes, references)
+
+
+def _dashboard(alias: str, maps: list[str], extent: Extent) -> Saved:
+    """The two heatmaps share a row, under the speeds if there are any."""
+    places = [(0, 0, 48, 22), (0, 22, 24, 18), (24, 22, 24, 18)][-len(maps) :]
+    panels = [
+        {
+            "type": "map", "panelIndex": name, "panelRefName": f"panel_{name}", "embeddableConfig": {},
+            "gridData": {"x": x, "y": y - places[0][1], "w": w, "h": h, "i": name},
+        }
+        for name, (x, y, w, h) in zip(maps, places, strict=True)
+    ]  # fmt: skip
+    slider = {
+        "type": "timeSlider",
+        "order": 0,
+        "grow": True,
+        "width": "large",
+        "explicitInput": {"id": "time", "title": "Time"},
+    }
+    heeded = dict.fromkeys(("ignoreFilters", "ignoreQuery", "ignoreTimerange", "ignoreValidations"), False)
+    attributes = {
+        "title": f"Traffic ({alias})",
+        "description": "Observed road speeds, density and delay",
+        "panelsJSON": panels,
+        "optionsJSON": {"useMargins": True, "hidePanelTitles": False},
+        "controlGroupInput": {
+            "chainingSystem": "HIERARCHICAL", "controlStyle": "oneLine", "panelsJSON": {"time": slider},
+            "ignoreParentSettingsJSON": heeded,
+        },
+        "kibanaSavedObjectMeta": {"searchSourceJSON": {"query": NO_QUERY, "filter": []}},
+        "timeRestore": True, "timeFrom": _moment(extent.start_ms), "timeTo": _moment(extent.end_ms),
+    }  # fmt: skip
+    return _saved(
+        "dashboard", f"{alias}-dashboard", attributes, {f"{name}:panel_{name}": ("map", name) for name in maps}
+    )
+
+
+def _moment(epoch_ms: int) -> str:
+    return f"{datetime.fromtimestamp(epoch_ms / 1000, UTC):%Y-%m-%dT%H:%M:%S}.000Z"

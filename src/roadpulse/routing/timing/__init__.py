@@ -1,0 +1,1 @@
+"""Where along a path its time was spent. Both routers end here."""

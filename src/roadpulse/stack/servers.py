@@ -1,0 +1,158 @@
+"""How each server is laid out and started."""
+
+import hashlib
+import json
+import os
+import shutil
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import requests
+
+from roadpulse.errors import SettingsError
+from roadpulse.java import java_command
+from roadpulse.stack.maven import Artifact, fetch
+from roadpulse.stack.process import Launch, is_listening
+
+CONF = Path(str(files("roadpulse"))) / "conf"
+CASSANDRA = Artifact("org.apache.cassandra", "cassandra-all", "5.0.9", transitive=True)
+GRAPHHOPPER = Artifact("com.graphhopper", "graphhopper-web", "11.0")
+OPENSEARCH = Artifact("org.opensearch.distribution.integ-test-zip", "opensearch", "2.19.6", "zip")
+OPENSEARCH_GEO = Artifact("org.opensearch.plugin", "geo", OPENSEARCH.version)
+GEO_MODULE = (
+    f"name=geo\ndescription=Geo shapes\nversion={OPENSEARCH.version}\nopensearch.version={OPENSEARCH.version}\n"
+    "java.version=11\nclassname=org.opensearch.geo.GeoModulePlugin\n"
+)
+CASSANDRA_EXPORTS = """java.base/jdk.internal.misc java.base/jdk.internal.ref java.base/jdk.internal.util
+    java.base/sun.nio.ch java.base/java.lang.ref java.management.rmi/com.sun.jmx.remote.internal.rmi
+    java.rmi/sun.rmi.registry java.rmi/sun.rmi.server java.sql/java.sql jdk.unsupported/sun.misc
+    jdk.compiler/com.sun.tools.javac.file"""
+CASSANDRA_OPENS = """java.io java.nio java.math java.lang java.lang.module java.lang.reflect java.util java.net
+    java.util.concurrent java.util.concurrent.atomic sun.nio.ch jdk.internal.loader jdk.internal.ref
+    jdk.internal.reflect jdk.internal.math jdk.internal.module jdk.internal.util.jar"""
+NOBODY = 65534
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a server lives. Its second port is for its own cluster or its admin pages."""
+
+    folder: Path
+    port: int
+    second_port: int
+    host: str = "127.0.0.1"
+    map: Path | None = None
+    more_settings: str = ""  # added to the server's settings file
+
+    def write_settings(self, template: str, file: Path, **paths: Path) -> Path:
+        values = {name: json.dumps(str(path)) for name, path in paths.items()}
+        text = Template((CONF / template).read_text()).substitute(vars(self) | values)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text + self.more_settings, encoding="utf-8")
+        return file
+
+    def answers_at(self, path: str) -> Callable[[], bool]:
+        def answers() -> bool:
+            with requests.Session() as session:
+                session.trust_env = False  # no proxy stands between us and loopback
+                try:
+                    return session.get(f"http://{self.host}:{self.port}{path}", timeout=5).status_code in (200, 401)
+                except requests.RequestException:
+                    return False
+
+        return answers
+
+
+def cassandra(place: Place) -> Launch:
+    jars = fetch(CASSANDRA)
+    settings = place.write_settings("cassandra.yaml", place.folder / "cassandra.yaml")
+    opens = [*(f"java.base/{name}" for name in CASSANDRA_OPENS.split()), "jdk.management/com.sun.management.internal"]
+    properties = {
+        "cassandra-foreground": "yes",
+        "cassandra.config": settings.as_uri(),
+        "cassandra.storagedir": place.folder / "data",
+        "cassandra.ring_delay_ms": 1000,
+        "cassandra.skip_wait_for_gossip_to_settle": 0,
+        "cassandra.superuser_setup_delay_ms": 0,
+        "logback.configurationFile": CONF / "cassandra-logback.xml",
+        "jdk.attach.allowAttachSelf": "true",
+        "io.netty.tryReflectionSetAccessible": "true",
+    }
+    command = [
+        str(java_command()), "-Xmx2g", f"-javaagent:{next(jar for jar in jars if jar.name.startswith('jamm'))}",
+        *(f"-D{name}={value}" for name, value in properties.items()),
+        *(f"--add-exports={name}=ALL-UNNAMED" for name in CASSANDRA_EXPORTS.split()),
+        *(f"--add-opens={name}=ALL-UNNAMED" for name in opens),
+        "-cp", f"{jars[0].parent}/*", "org.apache.cassandra.service.CassandraDaemon",
+    ]  # fmt: skip
+    return Launch(command, lambda: is_listening(place.host, place.port))
+
+
+def graphhopper(place: Place) -> Launch:
+    if not place.map:
+        raise SettingsError("GraphHopper needs its roads: give --map FILE, or leave it out with --only.")
+    # GraphHopper would load an earlier map's graph without a word, so each map has its own folder.
+    graph = place.folder / f"graph-{map_digest(place.map)[:16]}"
+    for earlier in set(place.folder.glob("graph-*")) - {graph}:
+        shutil.rmtree(earlier)
+    settings = place.write_settings("graphhopper.yml", place.folder / "graphhopper.yml", map=place.map, graph=graph)
+    return Launch([str(java_command()), "-jar", *fetch(GRAPHHOPPER), "server", settings], place.answers_at("/info"))
+
+
+def opensearch(place: Place) -> Launch:
+    home = unpack_search_server(place, OPENSEARCH)
+    (home / "modules/geo").mkdir(exist_ok=True)
+    shutil.copy(fetch(OPENSEARCH_GEO)[0], home / "modules/geo")
+    (home / "modules/geo/plugin-descriptor.properties").write_text(GEO_MODULE)
+    return launch_search_server(place, home, "opensearch", "OPENSEARCH")
+
+
+def search_folder(place: Place) -> Path:
+    """OpenSearch and Elasticsearch refuse to run as root, and no one else can reach root's own folders."""
+    if os.geteuid():
+        return place.folder
+    return Path("/var/lib/roadpulse") / hashlib.sha256(bytes(place.folder)).hexdigest()[:16]
+
+
+def unpack_search_server(place: Place, artifact: Artifact) -> Path:
+    folder = search_folder(place)
+    folder.mkdir(parents=True, exist_ok=True)
+    for reachable in (folder, folder.parent) if folder != place.folder else ():
+        reachable.chmod(0o755)
+    home = folder / f"{artifact.name}-{artifact.version}"
+    if not (home / "logs/.unpacked").exists():
+        with zipfile.ZipFile(fetch(artifact)[0]) as archive:
+            archive.extractall(folder)
+        for script in (home / "bin").iterdir():
+            script.chmod(0o755)
+        (home / "logs").mkdir(exist_ok=True)
+        (home / "logs/.unpacked").touch()
+    return home
+
+
+def launch_search_server(place: Place, home: Path, name: str, prefix: str) -> Launch:
+    place.write_settings("opensearch.yml", home / f"config/{name}.yml")
+    user: dict[str, Any] = {}
+    if os.geteuid() == 0:
+        user = {"user": NOBODY, "group": NOBODY, "extra_groups": []}
+        for path in (home, *home.rglob("*")):
+            os.chown(path, NOBODY, NOBODY, follow_symlinks=False)
+    java_home = Path(str(java_command())).resolve().parents[1]
+    environment = {f"{prefix}_JAVA_HOME": str(java_home), f"{prefix}_JAVA_OPTS": "-Xms1g -Xmx1g"}
+    return Launch(
+        ["bash", home / "bin" / name],
+        place.answers_at("/_cluster/health?wait_for_status=yellow&timeout=1s"),
+        environment,
+        user,
+    )
+
+
+def map_digest(file: Path) -> str:
+    from roadpulse.roads.network import map_identity  # noqa: PLC0415 - slow to import, and `status` has no need
+
+    return map_identity(file)

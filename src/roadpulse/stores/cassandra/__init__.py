@@ -1,0 +1,1 @@
+"""A Cassandra keyspace as a store, and a user's own table as an input."""

@@ -1,0 +1,112 @@
+"""Real servers, started by `roadpulse stack`'s code; and a stand-in for faults that they will not show on demand."""
+
+import json
+import os
+import shutil
+import socket
+import tempfile
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pyspark
+import pytest
+import requests
+
+from roadpulse.java import java_version
+from roadpulse.progress import Progress
+from roadpulse.stack import control
+from roadpulse.stack.servers import Place, search_folder
+
+CAN_RUN_SERVERS = pyspark.__version__.startswith("3.5.") and java_version() == 17
+SHARED = Path(os.environ.get("ROADPULSE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+
+
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
+def shared(path):
+    if not (SHARED / path).exists():
+        pytest.skip(f"the reference data are not at {SHARED}")
+    return SHARED / path
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [each.getsockname()[1] for each in sockets]
+    for each in sockets:
+        each.close()
+    return ports
+
+
+@contextmanager
+def new_place(**about):
+    if not CAN_RUN_SERVERS:
+        lacking("the servers need Java 17 and Spark 3.5")
+    with tempfile.TemporaryDirectory(prefix="roadpulse-server-") as folder:
+        place = Place(Path(folder), *free_ports(2), **about)
+        try:
+            yield place
+        finally:
+            shutil.rmtree(search_folder(place), ignore_errors=True)
+
+
+@contextmanager
+def running(name, **about):
+    with new_place(**about) as place:
+        control.up({name: place}, Progress(quiet=True))
+        try:
+            yield place
+        finally:
+            control.down({name: place})
+
+
+@contextmanager
+def stand_in(answer, real=None):
+    """`answer(request)` gives a status and a body, None to let the real server answer, or "die" to hang up."""
+    seen, lock = SimpleNamespace(requests=[], in_flight=0, most_in_flight=0, clients=set()), threading.Lock()
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def respond(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            with lock:
+                request = SimpleNamespace(number=len(seen.requests), path=self.path, headers=self.headers, body=body)
+                seen.requests.append(request)
+                seen.clients.add(self.client_address)
+                seen.in_flight += 1
+                seen.most_in_flight = max(seen.most_in_flight, seen.in_flight)
+            reply = answer(request)
+            if reply is None:
+                passed = requests.request(
+                    self.command, real + self.path, data=body, headers=dict(self.headers), timeout=60
+                )
+                reply = passed.status_code, passed.json()
+            with lock:
+                seen.in_flight -= 1
+            if reply == "die":
+                self.close_connection = True
+                return
+            content = json.dumps(reply[1]).encode()
+            self.send_response(reply[0])
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_GET = do_POST = do_PUT = do_DELETE = respond
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        seen.url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            yield seen
+        finally:
+            server.shutdown()

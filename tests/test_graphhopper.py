@@ -1,0 +1,164 @@
+import json
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import roadpulse
+from roadpulse import GraphHopper, web
+from roadpulse.errors import ServerError
+from roadpulse.geo import to_xyz
+from roadpulse.routing.paths import MATCHED, Tours
+from roadpulse.routing.placing import place_fixes
+
+from builders import Sketch, drive, is_unbroken, log, seconds_of, street
+from servers import free_ports, running, stand_in
+
+# A street; north of it a dual carriageway; north of that, two roads that do not meet.
+TOWN = (
+    street()
+    .way("Eastbound", (0, 1000), (1500, 1000), (3000, 1000), oneway="yes", highway="primary")
+    .way("Westbound", (3000, 1020), (1500, 1020), (0, 1020), oneway="yes", highway="primary")
+    .way("Turn", (0, 1020), (0, 1000)).way("Turn", (3000, 1000), (3000, 1020))
+    .way("Service", (1500, 1000), (1500, 985), (2400, 985))
+    .way("West", (0, 2000), (720, 2000)).way("East", (780, 2000), (1500, 2000))
+)  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def town(tmp_path_factory):
+    return TOWN.save(tmp_path_factory.mktemp("town") / "map.osm")
+
+
+@pytest.fixture(scope="module")
+def server(town):
+    with running("graphhopper", map=town) as place:
+        yield f"http://127.0.0.1:{place.port}"
+
+
+@pytest.fixture
+def route(town, monkeypatch):
+    """Many cars along the street, in this process, where waiting can be cut short."""
+    monkeypatch.setattr(web, "BACKOFF_S", 0.01)
+    roads, rows = roadpulse.load_roads(town), pd.concat([log(drive((0, 0), (1500, 0)))] * 20)
+    lon, lat, time_ms = (
+        rows.lon.to_numpy(copy=True),
+        rows.lat.to_numpy(copy=True),
+        1000 * np.int64(seconds_of(rows.time)),
+    )
+    tours = Tours(np.arange(0, len(rows) + 1, 16), time_ms, lon, lat, to_xyz(lon, lat), np.zeros(len(rows), bool))
+    return lambda router: place_fixes(roads.graph, tours, router.route(tours, roads))[2]
+
+
+def test_both_routers_give_the_same_traversals(match, server):
+    logs = (
+        log(drive((100, 0), (700, 0), 40, (1400, 0), every=5), "light"),
+        log(drive((0, 0), (800, 0), (0, 0)), "u-turn"),
+    )
+    ours, theirs = (match(TOWN, *logs, router=router) for router in (None, GraphHopper(server, points=5)))
+    assert theirs.traversals.segment_id.tolist() == ours.traversals.segment_id.tolist()
+    assert theirs.traversals.kmh.tolist() == pytest.approx(ours.traversals.kmh.tolist(), abs=0.2)
+    assert theirs.counts == ours.counts
+
+
+@pytest.mark.parametrize("stray_m", [19, -16])
+def test_a_fix_on_the_wrong_road_invents_no_loop_and_keeps_its_time(match, server, stray_m):
+    rows = [(0, 100, 1000), (40, 900, 1000), (70, 1500, 1000), (130, 2100, 1000 + stray_m), (170, 2900, 1000)]
+    result = match(TOWN, log(rows), router=GraphHopper(server))
+    assert (result.names, result.counts) == (["Eastbound"] * 2, {"matched": 5})
+    assert result.traversals.fixes.tolist() == [3, 2]
+    assert result.traversals.seconds.tolist() == pytest.approx([70, 100], abs=0.1)
+    assert is_unbroken(result.traversals)
+
+
+def test_an_unroutable_leg_costs_only_itself_and_is_counted(match, server, collect):
+    result = match(TOWN, log(drive((0, 2000), (1500, 2000))), router=GraphHopper(server))
+    assert (result.names, result.counts) == (["West", "East"], {"matched": 16})
+    breaks = collect(result.routed.breaks)
+    assert (seconds_of(breaks.start), seconds_of(breaks.end), breaks.reason.tolist()) == ([70], [80], ["no_route"])
+
+
+def test_a_point_beyond_the_servers_map_costs_only_its_legs(match, server):
+    wider = Sketch()
+    for nodes, about in TOWN.ways:
+        wider.way(
+            about["name"],
+            *(list(TOWN.nodes)[node - 1] for node in nodes),
+            **{k: v for k, v in about.items() if k != "name"},
+        )
+    wider.way("Beyond", (0, 0), (-300, 0))
+    result = match(wider, log(drive((-250, 0), (1450, 0))), router=GraphHopper(server))
+    assert (result.names, result.counts) == (["A", "B", "C"], {"matched": 15, "no_route": 3})
+
+
+def test_requests_are_few_bounded_keyed_and_on_kept_connections(route, server):
+    with stand_in(lambda _: None, server) as proxy:
+        assert (route(GraphHopper(proxy.url, key="k&y", connections=3)) == MATCHED).all()
+    assert len(json.loads(max((request.body for request in proxy.requests), key=len))["points"]) == 16
+    assert {request.path for request in proxy.requests} == {"/route?key=k%26y"}
+    assert proxy.most_in_flight <= 3
+    assert len(proxy.clients) <= 3
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_busy_server_is_asked_again(route, server, status):
+    with stand_in(lambda request: (status, {}) if request.number % 3 else None, server) as proxy:
+        assert (route(GraphHopper(proxy.url, connections=1)) == MATCHED).all()
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("die", "does not answer"),
+        ((500, {}), "with 500"),
+        ((401, {}), "refuses these"),
+        ((200, {"paths": []}), "not the route"),
+    ],
+)
+def test_a_server_that_fails_midway_is_never_read_as_no_route(route, server, fault, cause):
+    with (
+        stand_in(lambda request: fault if request.number > 9 else None, server) as proxy,
+        pytest.raises(ServerError, match=cause) as raised,
+    ):
+        route(GraphHopper(proxy.url, key="hush", connections=1))
+    assert "hush" not in str(raised.value)
+
+
+def test_a_server_that_hangs_times_out(route, monkeypatch):
+    monkeypatch.setattr(web, "TIMEOUT_S", 0.05)
+    with stand_in(lambda _: time.sleep(0.3) or "die") as proxy, pytest.raises(ServerError, match="does not answer"):
+        route(GraphHopper(proxy.url))
+
+
+def test_a_server_that_dies_fails_the_run_and_the_store_keeps_its_result(spark, server, town, tiny, command):
+    options = "--map", town, "--store", "out", "--router", "graphhopper", "--graphhopper-url"
+    assert command("run", "log.csv", *options, server).code == 0
+    with stand_in(lambda request: "die" if len(json.loads(request.body)["points"]) > 2 else None, server) as proxy:
+        result = command("route", *options, proxy.url)
+    assert result.code == 1
+    assert len(pd.read_parquet("out/traversals")) == 3
+
+
+def test_a_server_that_is_down_or_wrong_is_named_before_any_work(server, town, tiny, command):
+    def error(url, roads, *more):
+        result = command(
+            "run",
+            "log.csv",
+            "--map",
+            roads,
+            "--store",
+            "out",
+            "--router",
+            "graphhopper",
+            "--graphhopper-url",
+            url,
+            *more,
+        )
+        assert (result.code, (tiny / "out").exists()) == (2, False)
+        return result.error
+
+    assert "does not answer" in error(f"http://127.0.0.1:{free_ports(1)[0]}", town)
+    assert "another map" in error(server, street((10, 50)).save(tiny / "far.osm"))
+    assert "another map" in error(server, Sketch().way("Lane", (0, 1000), (900, 1000)).save(tiny / "near.osm"))
+    assert "Available profiles: [car]" in error(server, town, "--graphhopper-profile", "truck")

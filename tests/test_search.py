@@ -1,0 +1,253 @@
+import json
+import os
+import subprocess
+from contextlib import closing
+
+import pandas as pd
+import pytest
+import requests
+
+import roadpulse
+from roadpulse import web
+from roadpulse.errors import ServerError
+from roadpulse.publish import kibana
+from roadpulse.publish.search import send_bulk
+from roadpulse.stack.maven import Artifact
+from roadpulse.stack.process import Daemon
+from roadpulse.stack.servers import launch_search_server, unpack_search_server
+
+from servers import free_ports, new_place, running, shared, stand_in
+
+ELASTICSEARCH = Artifact("org.elasticsearch.distribution.integ-test-zip", "elasticsearch", "8.19.0", "zip")
+PASSWORD = "hush-hush"
+CA_FILES = {}
+
+
+def ask(url, path, body=None, method=None):
+    reply = requests.request(
+        method or ("POST" if body else "GET"),
+        f"{url}/{path}",
+        json=body,
+        auth=("elastic", PASSWORD),
+        verify=CA_FILES.get(url, True),
+        timeout=60,
+    )
+    reply.raise_for_status()
+    return reply.json()
+
+
+def grid_totals(url, index="roadpulse", **sums):
+    """What a Kibana heatmap asks for."""
+    inner = {"centre": {"geo_centroid": {"field": "location"}}} | {name: {"sum": {"field": name}} for name in sums}
+    query = {
+        "size": 0,
+        "aggs": {"grid": {"geotile_grid": {"field": "location", "precision": 16, "size": 65_535}, "aggs": inner}},
+    }
+    buckets = ask(url, f"{index}/_search", query)["aggregations"]["grid"]["buckets"]
+    assert len(buckets) > 1
+    return {name: sum(bucket[name]["value"] for bucket in buckets) for name in sums}
+
+
+@pytest.fixture(scope="module")
+def elasticsearch():
+    """Elastic's own build, which turns on TLS by itself, asks for a password and has no geo_shape."""
+    with new_place() as place:
+        home = unpack_search_server(place, ELASTICSEARCH)
+        launch = launch_search_server(place, home, "elasticsearch", "ES")
+        subprocess.run(
+            ["bash", home / "bin/elasticsearch-keystore", "add", "-xf", "bootstrap.password"],
+            input=PASSWORD, text=True, env=os.environ | launch.environment, cwd="/", check=True, **launch.user,
+        )  # fmt: skip
+        daemon = Daemon("elasticsearch", place.folder)
+        daemon.start(launch)
+        try:
+            url = f"https://127.0.0.1:{place.port}"
+            CA_FILES[url] = str(home / "config/certs/http_ca.crt")
+            daemon.wait_until(lambda: "started {" in daemon.log.read_text(), 300)
+            yield url
+        finally:
+            daemon.stop()
+
+
+@pytest.fixture
+def export(spark, fleet, tmp_path):
+    def run(url, **settings):
+        signing_in = {
+            "elasticsearch_user": "elastic",
+            "elasticsearch_password": PASSWORD,
+            "elasticsearch_ca_file": CA_FILES.get(url),
+        }
+        return roadpulse.export_elasticsearch(
+            url, store=fleet / "store", output=tmp_path / "objects", quiet=True, **signing_in | settings
+        )
+
+    return run
+
+
+@pytest.mark.parametrize("kind", ["opensearch", "elasticsearch"])
+def test_the_index_holds_the_stores_public_cells_and_no_vehicle(request, export, fleet, kind):
+    url = request.getfixturevalue(kind)
+    times = pd.read_parquet(fleet / "store/segment_times").merge(roadpulse.read_segments(fleet / "store"))
+    public = times[times.vehicles >= 3]
+    summary = export(url)
+    assert (summary["documents"], summary["withheld_cells"]) == (len(public), len(times) - len(public))
+    assert ("lines" in summary) == (kind == "opensearch")
+    delay = (public.time_s - 3.6 * public.distance_m / public.free_kmh).clip(lower=0)
+    expected = {"passes": public.passes.sum(), "distance_m": public.distance_m.sum(), "delay_s": delay.sum()}
+    assert grid_totals(url, **expected) == pytest.approx(expected, abs=0.1)
+
+    cell = public.dropna(subset="name").iloc[0]
+    found = ask(url, f"roadpulse/_doc/{cell.segment_id}-{cell.bin_start.value // 10**6}")["_source"]
+    assert (found["segment_id"], found["name"], found["location"]) == (
+        str(cell.segment_id),
+        cell["name"],
+        [cell.lon, cell.lat],
+    )
+    assert (found["local_hour"], found["weekday"], found["speed_kmh"]) == (
+        cell.bin_start.hour + 2,
+        "Tuesday",
+        cell.speed_kmh,
+    )
+    assert "taxi-" not in json.dumps(ask(url, "roadpulse*/_search", {"size": 10_000}))
+
+    assert (
+        export(url, min_vehicles=1, no_lines=True)["documents"] == len(times) == ask(url, "roadpulse/_count")["count"]
+    )
+    assert len(ask(url, "roadpulse*/_alias")) == 1
+
+
+def test_the_servers_answer_what_kibanas_layers_ask(export, opensearch, fleet, tmp_path):
+    export(opensearch, index="shown")
+    objects = {saved["id"]: saved for saved in map(json.loads, (tmp_path / "objects").read_text().splitlines())}
+    dashboard, asked = objects["shown-dashboard"]["attributes"], []
+    in_range = {"range": {"bin_start": {"gte": dashboard["timeFrom"], "lte": dashboard["timeTo"]}}}
+    for saved in (saved for saved in objects.values() if saved["type"] == "map"):
+        views = {
+            reference["name"]: objects[reference["id"]]["attributes"]["title"] for reference in saved["references"]
+        }
+        centre = json.loads(saved["attributes"]["mapStateJSON"])["center"]
+        box = [[centre["lon"] - 0.1, centre["lat"] + 0.1], [centre["lon"] + 0.1, centre["lat"] - 0.1]]
+        for layer in json.loads(saved["attributes"]["layerListJSON"])[1:]:
+            source = layer["sourceDescriptor"]
+            index = views[source["indexPatternRefName"]]
+            if layer["type"] == "HEATMAP":
+                asked += grid_totals(opensearch, index, **{source["metrics"][0]["field"]: 0}).values()
+                continue
+            filters = [
+                {"geo_shape": {source["geoField"]: {"shape": {"type": "envelope", "coordinates": box}}}},
+                {"query_string": {"query": layer["query"]["query"]}},
+                {"exists": {"field": layer["style"]["properties"]["lineColor"]["options"]["field"]["name"]}},
+                *[in_range] * source["applyGlobalTime"],
+            ]
+            asked.append(ask(opensearch, f"{index}/_count", {"query": {"bool": {"filter": filters}}})["count"])
+    times, periods = (
+        pd.read_parquet(fleet / "store" / t).query("vehicles >= 3") for t in ("segment_times", "segment_periods")
+    )
+    assert asked[:3] == [(periods.period == "day").sum(), len(times), times.passes.sum()]
+    assert asked[3] > 0
+
+
+def test_kibanas_objects_use_only_keys_that_kibana_itself_writes():
+    def keys(value, at=""):
+        if at.endswith("JSON") and isinstance(value, str):
+            value = json.loads(value)
+        if isinstance(value, list):
+            return {key for item in value for key in keys(item, at + "[]")}
+        is_keyed_by_id = at.endswith("controlGroupInput.panelsJSON")
+        items = value.items() if isinstance(value, dict) else ()
+        return {at} | {key for name, item in items for key in keys(item, f"{at}.{'ID' if is_keyed_by_id else name}")}
+
+    real = [
+        json.loads(line) for file in shared("notes/kibana").glob("*.ndjson") for line in file.read_text().splitlines()
+    ]
+    ours = kibana.saved_objects("points", None, kibana.Extent(0, 0, 1, 0, 1))
+    # The sample's heatmap counts and its panels are embedded; Kibana's schemas have these besides.
+    documented = {
+        ".attributes.layerListJSON[].sourceDescriptor.metrics[].field",
+        ".attributes.panelsJSON[].panelRefName",
+    }
+    documented |= {".attributes.timeFrom", ".attributes.timeTo"}
+    for saved in ours:
+        sample = next(other for other in real if other.get("type") == saved["type"])
+        assert keys(saved) - documented <= keys(sample)
+        assert saved["typeMigrationVersion"] == sample["typeMigrationVersion"]
+        assert {(ref["type"], ref["id"]) for ref in saved["references"]} <= {(o["type"], o["id"]) for o in ours}
+
+
+def test_objects_are_imported_and_a_refusal_inside_a_200_is_named(export, opensearch):
+    with stand_in(lambda request: (200, {"success": request.number == 0, "errors": ["conflict"]})) as fake:
+        assert export(opensearch, kibana=fake.url)["dashboard"].endswith("/view/roadpulse-dashboard")
+        with pytest.raises(ServerError, match="conflict"):
+            export(opensearch, kibana=fake.url, no_lines=True)
+    sent = fake.requests[0]
+    assert (sent.path, sent.headers["kbn-xsrf"]) == ("/api/saved_objects/_import?overwrite=true", "true")
+    assert b'filename="roadpulse.ndjson"' in sent.body
+
+
+def test_a_failed_export_leaves_the_last_one_in_place(export, opensearch):
+    export(opensearch, index="kept")
+    before = ask(opensearch, "kept*/_alias")
+
+    def spoil_lines(request):
+        if "kept-lines" in request.path and "_bulk" in request.path:
+            return 200, requests.post(
+                opensearch + request.path,
+                request.body.replace(b"LINESTRING", b"LINE", 1),
+                headers={"Content-Type": "application/x-ndjson"},
+                timeout=60,
+            ).json()
+        return None
+
+    with stand_in(spoil_lines, opensearch) as proxy, pytest.raises(Exception, match=r"refused a document.*geometry"):
+        export(proxy.url, index="kept", min_vehicles=1)
+    assert ask(opensearch, "kept*/_alias") == before
+
+
+def test_busy_items_and_requests_are_sent_again_and_large_ones_split(opensearch, monkeypatch):
+    def answer(request):
+        if request.body.count(b"\n") > 4:
+            return 413, {}
+        busy = {"index": {"status": 429, "error": {"type": "rejected_execution_exception"}}}
+        return {1: (429, {}), 2: (200, {"errors": True, "items": [busy] * 2})}.get(request.number)
+
+    monkeypatch.setattr(web, "BACKOFF_S", 0.01)
+    with stand_in(answer, opensearch) as proxy, closing(web.Client("Elasticsearch", proxy.url)) as client:
+        send_bulk(client, "busy", [f'{{"index":{{"_id":"{n}"}}}}\n{{"n":{n}}}\n' for n in range(4)])
+    ask(opensearch, "busy/_refresh", method="POST")
+    assert (ask(opensearch, "busy/_count")["count"], len(proxy.requests)) == (4, 5)
+
+
+def test_mistakes_are_named(fleet, command, opensearch, elasticsearch):
+    def error(url, *options):
+        result = command("export", "elasticsearch", url, "--store", fleet / "store", *options)
+        assert result.code == 2
+        return result.error
+
+    ask(opensearch, "theirs", method="PUT")
+    assert "not ours" in error(opensearch, "--index", "theirs")
+    assert "not a name" in error(opensearch, "--index", "*")
+    assert "not trusted" in error(elasticsearch)
+    assert "refuses these credentials" in error(elasticsearch, "--elasticsearch-ca-file", CA_FILES[elasticsearch])
+    assert "no password" in error(elasticsearch.replace("//", "//elastic:hush@"))
+    assert "does not answer" in error(f"http://127.0.0.1:{free_ports(1)[0]}")
+
+
+def test_porto_from_files_through_cassandra_and_graphhopper_to_the_search_server(
+    spark, cassandra, opensearch, command, tmp_path
+):
+    porto, store = shared("data/porto"), f"{cassandra}/porto"
+    assert command("ingest", porto / "fixes.csv.gz", "--store", store).code == 0
+    with running("graphhopper", map=porto / "map.osm.pbf") as place:
+        routing = {"router": "graphhopper", "graphhopper_url": f"http://127.0.0.1:{place.port}"}
+        summary = roadpulse.run(map=porto / "map.osm.pbf", store=store, quiet=True, **routing)
+    assert (summary["raw"], summary["dropped"]["same_time"]) == (71_697, 2)
+    assert summary["share_matched"] > 0.9
+    options = "--store", store, "--index", "porto", "--min-vehicles", 1, "--output", tmp_path / "objects"
+    assert command("export", "elasticsearch", opensearch, *options).code == 0
+    totals = (
+        roadpulse.read(spark, store, "traversals")
+        .selectExpr("count(*) passes", "sum(distance_m) distance_m")
+        .first()
+        .asDict()
+    )
+    assert grid_totals(opensearch, "porto", **totals) == pytest.approx(totals, rel=1e-9)

@@ -10,8 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+import pyspark
+from pyspark.sql import SparkSession
+
+import roadpulse
 
 SHARED = Path(os.environ.get("ROADPULSE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
+DATA = SHARED / "data"
 ROADPULSE = [sys.executable, "-m", "roadpulse"]
 
 
@@ -19,6 +24,7 @@ class Measured(NamedTuple):
     seconds: float
     peak_gb: float  # resident, summed over the command and all that it started
     driver_gb: float  # of the command's own Python process
+    worker_gb: float  # of the largest Python worker
     output: str
 
 
@@ -26,23 +32,31 @@ def require_shared() -> None:
     if not (SHARED / "bench").is_dir():
         print(f"Skipped: the reference data are not at {SHARED}. Set ROADPULSE_SHARED.")
         raise SystemExit(0)
+    sys.dont_write_bytecode = True
+    sys.path.append(str(SHARED / "bench"))
 
 
 def measure(command: Sequence[str | Path]) -> Measured:
-    started, peak, own = time.monotonic(), 0, 0
+    started, peak, own, worker = time.monotonic(), 0, 0, 0
     environment = os.environ | {"PYSPARK_PYTHON": sys.executable}
     with psutil.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True, env=environment) as process:
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                sizes = [member.memory_info().rss for member in (process, *process.children(recursive=True))]
-                peak, own = max(peak, sum(sizes)), max(own, sizes[0])
-            time.sleep(0.25)
+                sizes = {member: member.memory_info().rss for member in (process, *process.children(recursive=True))}
+                peak, own = max(peak, sum(sizes.values())), max(own, sizes.pop(process))
+                worker = max([worker, *(size for member, size in sizes.items() if "python" in member.name())])
+            time.sleep(0.5)
         if process.returncode:
             raise SystemExit(f"{' '.join(map(str, command))} failed.")
-        return Measured(time.monotonic() - started, peak / 1e9, own / 1e9, process.stdout.read())
+        return Measured(time.monotonic() - started, peak / 1e9, own / 1e9, worker / 1e9, process.stdout.read())
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(map(str, row))} |")
     print(flush=True)
+
+
+def session() -> SparkSession:
+    """One for all sections, with the connector if this Spark can have it."""
+    return roadpulse.start_spark(cassandra=pyspark.__version__.startswith("3.5."))

@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 import psutil
 import pytest
-from conftest import to_pandas
 
 import roadpulse
 from roadpulse import pipeline
@@ -25,6 +24,7 @@ from roadpulse.tables import SCHEMAS
 from roadpulse.window import Window
 
 from builders import assert_same_tables, drive, log
+from conftest import to_pandas
 from servers import running
 
 MIDNIGHT = pd.Timestamp("2024-03-06", tz="UTC")

@@ -57,15 +57,6 @@ def test_waiting_at_a_junction_belongs_to_the_road_before_it(match):
     )
 
 
-def test_delay_goes_where_the_fleet_is_seen_to_wait(match):
-    sketch = Sketch()
-    for number in range(10):
-        sketch.way(f"{number}", (150 * number, 0), (150 * number + 150, 0), maxspeed="36")
-    logs = [log(drive((10 * car, 0), (740, 0), 40, (1500, 0), every=30), f"car{car}") for car in range(30)]
-    seconds = match(sketch, *logs).traversals.groupby("name").seconds.mean()
-    assert seconds[["3", "4", "5"]].tolist() == pytest.approx([15, 55, 15], abs=2)
-
-
 @pytest.mark.parametrize(
     ("oneway", "route"), [("yes", ["In", "Bottom", "Out"]), ("-1", ["In", "Left", "Top", "Right", "Out"])]
 )

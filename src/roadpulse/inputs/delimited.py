@@ -35,7 +35,7 @@ class Shape(NamedTuple):
 def read_delimited(path: str, choice: Choice, encoding: str) -> Iterator[Chunk]:
     with _open(path, encoding) as stream:
         head = stream.read(HEAD_BYTES)
-    lines = re.split(r"\r\n|\r|\n", head.decode("utf-8-sig", "replace"))
+    lines = head.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if b"\0" in head[:200]:
         raise InputError(f"{path} is not text in {encoding}; if a spreadsheet saved it, try --encoding utf-16.")
     if not any(line.strip() for line in lines):

@@ -78,16 +78,27 @@ def _pack(schema: pa.Schema, name: str, tables: list[pa.Table]) -> Iterator[pa.R
 
 def whole_groups(batches: Batches, *keys: str) -> Iterator[pa.RecordBatch]:
     """Join sorted batches into large ones that split no group."""
+    return rebatch(batches, lambda batch: group_firsts(batch, *keys)[-2])
+
+
+def rebatch(batches: Batches, last_cut: Callable[[pa.RecordBatch], int]) -> Iterator[pa.RecordBatch]:
+    """`last_cut` gives the last row of a batch before which it may be cut, or 0."""
     held: list[pa.RecordBatch] = []
     for batch in batches:
         is_full = len(batch) + sum(map(len, held)) >= BATCH_ROWS
-        if is_full and len(batch) and (last := group_firsts(batch, *keys)[-2]):
-            yield pa.concat_batches([*held, batch.slice(0, last)])
-            held = [batch.slice(last)]
-        else:
-            held.append(batch)
+        if is_full and len(batch) and (cut := last_cut(batch)):
+            yield _joined([*held, batch.slice(0, cut)], held)
+            batch = batch.slice(cut)  # noqa: PLW2901
+        held.append(batch)
     if sum(map(len, held)):
-        yield pa.concat_batches(held)
+        yield _joined(held, held)
+
+
+def _joined(parts: list[pa.RecordBatch], held: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """Lets go of the parts, so that a huge group is in memory only once."""
+    whole = pa.concat_batches(parts)
+    held.clear()
+    return whole
 
 
 def group_firsts(batch: pa.RecordBatch, *keys: str) -> Array:

@@ -40,8 +40,8 @@ def find_queued(halts: DataFrame) -> DataFrame:
     gets_by = ((b_start > a_start + margin) & (b_end < a_end - margin)) | (
         (a_start > b_start + margin) & (a_end < b_end - margin)
     )
-    counted = pairs.where(is_peer).groupBy(*_of("a", HALTS.names))
-    counted = counted.agg(
+    by_halt = pairs.where(is_peer).groupBy(*_of("a", HALTS.names))
+    counted = by_halt.agg(
         F.size(F.collect_set("b.vehicle_id")).alias("peers"),
         F.max(gets_by & (_squared(_apart()) < SAME_SPOT_M**2)).alias("is_overtaken"),
     )

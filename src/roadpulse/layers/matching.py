@@ -18,10 +18,10 @@ from roadpulse.layers.batches import (
     count_table,
     group_firsts,
     numbers,
+    rebatch,
     require,
     run_pass,
     timestamps,
-    whole_groups,
 )  # fmt: skip
 from roadpulse.layers.blobs import from_blobs, to_blobs
 from roadpulse.layers.shipping import Shipped
@@ -65,7 +65,7 @@ def _match(roads_file: Shipped, router: Router, costs_file: Shipped | None, batc
     roads = open_roads(roads_file.path())
     if costs_file:
         roads = replace(roads, graph=roads.graph._replace(**map_arrays(costs_file.path())))
-    for batch in whole_groups(batches, "vehicle_id"):
+    for batch in rebatch(batches, _last_tour):
         heads, fixes, tours = _gather_tours(batch)
         paths, rows, status = place_fixes(roads.graph, tours, router.route(tours, roads))
         tour_of = np.repeat(np.arange(len(heads)), np.diff(tours.first))
@@ -79,6 +79,10 @@ def _match(roads_file: Shipped, router: Router, costs_file: Shipped | None, batc
             "breaks": _breaks(fixes, status, ends[:-1], starts[1:], tour_of),
             "counts": count_table(dict(zip(STATUS_NAMES.to_pylist(), counts, strict=True))),
         }
+
+
+def _last_tour(batch: pa.RecordBatch) -> int:
+    return int(np.flatnonzero(batch["tour_id"].is_valid().to_numpy(zero_copy_only=False)).max(initial=0))
 
 
 def _gather_tours(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch, Tours]:

@@ -12,7 +12,7 @@ from roadpulse.compiled import Array, Record, lean_kernel
 from roadpulse.geo import distance
 from roadpulse.roads.network import Graph
 from roadpulse.routing import heap
-from roadpulse.routing.model import TOP_SPEED_MS, Model, position_score
+from roadpulse.routing.model import Model, position_score
 
 ONWARD, TURNED, BROKEN = range(3)
 

@@ -115,7 +115,7 @@ def weigh_stretch(
 
 @lean_kernel
 def spell_key(segment: int, time_ms: int) -> int:
-    return (np.int64(segment) << 24) + time_ms // SPELL_MS
+    return segment * (1 << 24) + time_ms // SPELL_MS
 
 
 @lean_kernel

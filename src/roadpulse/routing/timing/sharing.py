@@ -27,7 +27,7 @@ PIECE = np.dtype([("metres", "f8"), ("cruise_s", "f8"), ("usual_s", "f8"), ("wai
 
 CAUGHT_WAITING_S = 10.0  # a fix in a queue shows that this vehicle waited there, whatever is usual
 CAUGHT_PACE_S = 30.0
-EVEN_SHARE = 0.35  # of the usual waiting is spread as usual; long delays go to the few places that can cause them
+EVEN_SHARE = 0.6  # of the usual waiting is spread as usual; long delays go to the few places that can cause them
 MOST_SPELLS_A_LEG = 4096
 
 

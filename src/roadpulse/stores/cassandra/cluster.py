@@ -5,10 +5,13 @@ import os
 import re
 import ssl
 import subprocess
+import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.errors import ServerError, SettingsError, SetupError
@@ -23,6 +26,7 @@ ADDRESS = re.compile(
 # The connector's own choice is two ciphers that current servers refuse.
 CIPHERS = "TLS_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"
 REQUEST_S = 60
+SCHEMA_PATIENCE_S = 30
 
 
 class Address(NamedTuple):
@@ -135,9 +139,16 @@ class Access:
         return given | {"keyspace": self.address.keyspace, "table": table}
 
     def read(self, spark: SparkSession, table: str, **more: str) -> DataFrame:
-        return spark.read.load(format=FORMAT, **self._options_for(spark, table), **more)
+        options = self._options_for(spark, table) | more
+        # The connector keeps its connections, and they learn of a new table some seconds late.
+        for _ in range(SCHEMA_PATIENCE_S):
+            with suppress(AnalysisException):
+                return spark.read.load(format=FORMAT, **options)
+            time.sleep(1)
+        return spark.read.load(format=FORMAT, **options)
 
     def write(self, frame: DataFrame, table: str) -> None:
+        self.read(frame.sparkSession, table)
         frame.write.save(format=FORMAT, mode="append", **self._options_for(frame.sparkSession, table))
 
     def _options_for(self, spark: SparkSession, table: str) -> dict[str, Any]:

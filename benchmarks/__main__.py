@@ -1,0 +1,29 @@
+"""Print the tables of docs/benchmarks.md: python benchmarks [SECTION...]"""
+
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+from harness import require_shared
+
+SECTIONS = {
+    "accuracy": "accuracy.against_truth", "guards": "accuracy.guards", "matcher": "throughput.against_peers",
+    "week": "scale.week", "small": "scale.small_run", "growth": "scale.growth", "large-map": "scale.large_map",
+    "graphhopper": "production.graphhopper", "writes": "production.writes", "cluster": "production.cluster",
+}  # fmt: skip
+
+parser = argparse.ArgumentParser("python benchmarks", description=__doc__)
+parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS)} (default: all)")
+parser.add_argument("--peers", type=Path, help="a Python with the reference data's bench/requirements.txt installed")
+parser.add_argument("--t-drive", type=Path, help="the folder of T-Drive's files")
+parser.add_argument("--set", type=Path, action="append", default=[], dest="sets", help="one more simulated city")
+options = parser.parse_args()
+if unknown := set(options.sections) - set(SECTIONS):
+    parser.error(f"there is no section {min(unknown)}")
+require_shared()
+for section in options.sections or SECTIONS:
+    module, function = SECTIONS[section].split(".")
+    print(f"## {section}\n", flush=True)
+    with tempfile.TemporaryDirectory(prefix="roadpulse-benchmark-") as folder:
+        getattr(importlib.import_module(module), function)(options, Path(folder))

@@ -96,6 +96,14 @@ def test_reading_a_file_again_in_another_zone_replaces_its_rows(spark, tiny, com
     assert pd.read_parquet("out/raw").time.dt.hour.tolist() == [23] * 16
 
 
+def test_another_zone_for_the_hours_does_not_move_the_input(spark, tiny, command):
+    Path("log.csv").write_text(Path("log.csv").read_text().replace("+00:00", ""))
+    command("run", "log.csv", "--map", "map.osm", "--store", "out")
+    assert "Asia/Tokyo" in command("pivot", "--store", "out", "--timezone", "Asia/Tokyo").out
+    assert "in the store already" in command("ingest", "log.csv", "--store", "out").error
+    assert pd.read_parquet("out/timetable").h17.notna().all()
+
+
 def test_a_fleet_that_never_moves_gives_empty_tables(spark, tiny):
     log(drive((0, 0), 900)).to_csv("log.csv", index=False)
     summary = roadpulse.run("log.csv", map="map.osm", store="out", quiet=True)

@@ -14,6 +14,7 @@ def test_the_demo_runs_anywhere_and_shows_its_rush_hour(spark, tiny, command):
     speed = sums.distance_m / sums.time_s
     assert speed["h08"] < 0.8 * speed["h12"]
     assert set(pd.read_parquet("roadpulse-demo/stops").kind) >= {"standstill"}
+    assert "holds another fleet" in command("demo", "--seed", 2).error
 
 
 def test_the_generator_is_seeded_and_takes_any_map(tmp_path):

@@ -116,13 +116,14 @@ def test_a_busy_server_is_asked_again(route, server, status):
         ((200, {"paths": []}), "not the route"),
     ],
 )
-def test_a_server_that_fails_midway_is_never_read_as_no_route(route, server, fault, cause):
+def test_a_server_that_fails_midway_is_never_read_as_no_route(route, server, caplog, fault, cause):
+    caplog.set_level("DEBUG", "urllib3")
     with (
         stand_in(lambda request: fault if request.number > 9 else None, server) as proxy,
         pytest.raises(ServerError, match=cause) as raised,
     ):
         route(GraphHopper(proxy.url, key="hush", connections=1))
-    assert "hush" not in str(raised.value)
+    assert "hush" not in str(raised.value) + caplog.text
 
 
 def test_a_server_that_hangs_times_out(route, monkeypatch):

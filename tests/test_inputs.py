@@ -155,6 +155,20 @@ def test_local_times_keep_their_order_when_the_clocks_go_back(read, first, last,
     assert [row[1] for row in read(HEADER + rows)[0]] == instants.tolist()
 
 
+@pytest.mark.parametrize(
+    ("zone", "day", "clock", "first"),
+    [
+        ("Europe/Lisbon", "2023-10-29", ["01:00:00", "01:00:30", "01:00:15", "01:00:45"], "2023-10-29 00:00Z"),
+        ("Australia/Adelaide", "2024-04-07", ["01:59:30", "02:00:00", "02:00:30"], "2024-04-06 15:29:30Z"),
+    ],
+    ids=["a late row", "a half-hour zone"],
+)
+def test_a_drive_into_the_repeated_hour_is_not_torn_apart(read, zone, day, clock, first):
+    times = [row[1] for row in read(HEADER + "".join(f"a,{day} {time},9,38\n" for time in clock), zone=zone)[0]]
+    assert times[0] == pd.Timestamp(first)
+    assert max(times) - min(times) <= pd.Timedelta("1min")
+
+
 def test_two_hours_sorted_into_each_other_are_not_guessed_at(read):
     rows = "".join(f"a,2024-10-27 01:{minute:02}:00,{-9.0 - minute % 2},38.74\n" for minute in range(20))
     assert read(HEADER + rows) == ([], [(row, "repeated_hour") for row in range(2, 22)])

@@ -8,6 +8,7 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from roadpulse.errors import ServerError
 from roadpulse.ledger import Ledger
 from roadpulse.progress import Progress
 from roadpulse.publish import kibana
@@ -58,7 +59,12 @@ def export_to_search(
         summary["kibana_objects"] = str(objects_file)
         if settings.kibana:
             with progress.step("Importing into Kibana"):
-                kibana.import_objects(replace(server, url=settings.kibana), objects)
+                try:
+                    kibana.import_objects(replace(server, url=settings.kibana), objects)
+                except ServerError as problem:
+                    raise ServerError(
+                        f"The indexes are published, but {objects_file} is not imported: {problem}"
+                    ) from None
             summary["dashboard"] = f"{settings.kibana}/app/dashboards#/view/{objects[-1]['id']}"
         return summary
 

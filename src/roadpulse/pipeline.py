@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -79,7 +80,8 @@ class Pipeline:
     def spark(self) -> SparkSession:
         """Started only when needed, so that a mistake in the input is named at once."""
         spark = self.given_spark or start_spark(self.settings.spark, cassandra=self.needs_connector)
-        self.cleanup.enter_context(configured(spark, SQL_DEFAULTS))
+        unset = {key: value for key, value in SQL_DEFAULTS.items() if key not in (self.settings.spark or {})}
+        self.cleanup.enter_context(configured(spark, unset))
         self.progress.watch(spark)
         return spark
 
@@ -112,7 +114,7 @@ class Pipeline:
         roads = self.network if "roads" in layers or ("ingest" in layers and self.settings.map) else None
         if "ingest" in layers:
             with self._step("ingest", "Looking at the logs"):
-                intake = Intake(inputs, self.settings, self.zone, roads)
+                intake = Intake(inputs, self._with_input_zone(), self.zone, roads)
             self.needs_connector |= bool(intake.tables)
 
         self.cleanup.enter_context(self.store.writing())
@@ -138,7 +140,7 @@ class Pipeline:
         ingested = intake.read(self.spark, self._hold)
         if not ingested.rows.get("kept") and not before:
             raise InputError(f"There are no rows in {intake.sources[0].path}.")
-        self.ledger.timezone = str(intake.zone)
+        self.ledger.timezone, self.ledger.notes["input_timezone"] = str(intake.zone), intake.reading.zone
         self._size_partitions(before.get("rows", {}).get("kept", 0) + ingested.rows.get("kept", 0))
 
         again = [source.source_id for source in intake.sources if source.source_id in stored]
@@ -157,6 +159,12 @@ class Pipeline:
         ingested.release()
         if reread or rows != before.get("rows") or len(stored) != before.get("files"):
             self.ledger.record("ingest", files=len(stored), rows=dict(rows))
+
+    def _with_input_zone(self) -> Settings:
+        """Files are read as the last ones were, whatever zone a pivot has since been given."""
+        if self.settings.input_timezone or self.settings.timezone:
+            return self.settings
+        return replace(self.settings, input_timezone=self.ledger.notes.get("input_timezone"))
 
     def _add_rows(self, table: str, rows: DataFrame, reread: list[int], grown: list[int]) -> None:
         """A source that is read in another way replaces its rows. A table that is read again adds its new ones."""
@@ -197,7 +205,7 @@ class Pipeline:
             if self.cleaned and self.cleaned.together:
                 fixes, together = self.cleaned.fixes, self.cleaned.together
             else:
-                fixes, together = self._read("fixes", self.window), self._stored_together()
+                fixes, together = self._read("fixes"), self._stored_together()
             self.store.write("histogram", histogram(fixes, together).coalesce(1).sortWithinPartitions("bucket_s"))
             gap = self.settings.tour_gap
             chosen = Threshold(gap.total_seconds(), "setting") if gap else threshold(self._read("histogram"))
@@ -211,10 +219,10 @@ class Pipeline:
     def route(self) -> None:
         with self._step("route", "Routing"):
             self._size_partitions(self.ledger.facts("clean")["fixes"])
-            fixes = self.cleaned.fixes if self.cleaned else self._read("fixes", self.window)
+            fixes = self.cleaned.fixes if self.cleaned else self._read("fixes")
             if "ingest" not in self.ledger.seconds:
                 check_overlap(sample_positions(fixes), self.network)
-            tours, learn = self._read("tours", self.window), self.settings.sharing == "learned"
+            tours, learn = self._read("tours"), self.settings.sharing == "learned"
             routed = self._hold(route(fixes, tours, self.network, self.router, learn=learn))
             self.store.write("stops", self._read("stops").where(F.col("kind").isin(STOP_KINDS)).union(routed.stops))
             for table in ("traversals", "unmatched", "breaks"):

@@ -24,7 +24,7 @@ from roadpulse.values import (
     parse_zone,
 )
 
-DATED = "ingest clean tours route pivot"
+DATED = "ingest clean pivot"
 DATE_NAMES = {"from": "from_date", "to": "to_date"}
 CONSISTENCIES = ("one", "local_one", "two", "three", "quorum", "local_quorum", "all")
 
@@ -80,7 +80,9 @@ class Settings:
     )
     from_date: date | None = option(None, parse_date, "DATE", DATED, "the first local day to use, as 2024-03-05")
     to_date: date | None = option(None, parse_date, "DATE", DATED, "the last local day to use")
-    summary: str | None = option(None, parse_text, "FILE", f"{DATED} roads report", "save run.json here too")
+    summary: str | None = option(
+        None, parse_text, "FILE", f"{DATED} roads tours route report", "save run.json here too"
+    )
 
     router: str = option(
         "builtin", one_of("builtin", "graphhopper"), "builtin|graphhopper", "route", "(default: builtin)"

@@ -51,8 +51,11 @@ def start_spark(properties: Mapping[str, str] | None = None, *, cassandra: bool 
 
 def launch_properties(given: Mapping[str, str], *, cassandra: bool) -> dict[str, str]:
     """Those that must be set before Java starts, and so stand on its command line."""
-    if secret := next((key for key in given if key.startswith("spark.cassandra.") and "password" in key), None):
-        raise SettingsError(f"{secret} would show in the process list; use ROADPULSE_CASSANDRA_PASSWORD and its like.")
+    if secret := next((key for key in given if re.search(r"(?i)(password|secret|secret\.key|token)$", key)), None):
+        raise SettingsError(
+            f"{secret} would show in the process list; use ROADPULSE_CASSANDRA_PASSWORD and its like, "
+            "or Spark's own spark-defaults.conf."
+        )
     lines = (files("roadpulse") / "conf/spark-defaults.conf").read_text().splitlines()
     properties = dict(line.split(maxsplit=1) for line in lines if line and not line.startswith("#")) | dict(given)
     if cassandra:

@@ -1,5 +1,7 @@
 """HTTP for GraphHopper, Elasticsearch and Kibana: kept-alive connections, time-outs and back-off."""
 
+import logging
+import re
 import tempfile
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +15,16 @@ TIMEOUT_S = (10, 120)
 BUSY = (429, 500, 502, 503, 504)
 RETRIES = 7
 BACKOFF_S = 0.5  # doubling, so about a minute in all
+
+
+def _hide_keys(record: logging.LogRecord) -> bool:
+    """urllib3 logs each address that it asks for, query and all."""
+    record.msg, record.args = re.sub(r"(?<=[?&]key=)[^&\s'\"]+", "...", record.getMessage()), ()
+    return True
+
+
+for _logger in ("urllib3.connectionpool", "urllib3.util.retry", "urllib3.connection"):
+    logging.getLogger(_logger).addFilter(_hide_keys)
 
 
 class Client:

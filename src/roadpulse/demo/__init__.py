@@ -1,5 +1,6 @@
 """A generated fleet on a real map, for trying roadpulse without data."""
 
+from contextlib import closing
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -8,8 +9,10 @@ import pyarrow.csv
 
 from roadpulse.cache import cache_folder
 from roadpulse.demo.fleet import generate_fleet
+from roadpulse.errors import StoreError
 from roadpulse.roads.network import load_roads
 from roadpulse.settings import Settings
+from roadpulse.stores import open_store
 
 HELSINKI = Path(str(files(__package__) / "helsinki.osm.pbf"))
 
@@ -19,5 +22,10 @@ def demo_inputs(settings: Settings, vehicles: int, seed: int) -> tuple[list[Path
     settings = replace(settings, map=settings.map or str(HELSINKI), store=settings.store or "roadpulse-demo")
     roads = load_roads(Path(str(settings.map)).expanduser())
     log = cache_folder("demo") / f"fleet-{roads.file.stem}-{vehicles}-{seed}.csv"
+    with closing(open_store(settings)) as store:
+        if store.notes() and {Path(path).name for path in store.read_small("sources")["path"].to_pylist()} != {
+            log.name
+        }:
+            raise StoreError(f"{store.name} holds another fleet; delete it, or give this one its own --store.")
     pyarrow.csv.write_csv(generate_fleet(roads, vehicles, seed).fixes, log)
     return [log], settings

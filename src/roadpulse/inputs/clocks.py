@@ -19,14 +19,13 @@ def both_readings(wall_ms: Array, zone: str) -> tuple[Array, Array]:
     return np.minimum(one, other), np.maximum(one, other)
 
 
-def settle_repeated_hour(early_ms: Array, late_ms: Array, lon: Array, lat: Array) -> Array:
+def settle_repeated_hour(wall_ms: Array, early_ms: Array, late_ms: Array, lon: Array, lat: Array) -> Array:
     """Choose for one vehicle's rows in one repeated hour, given in file order. NO_TIME if nothing tells."""
-    shift = late_ms[0] - early_ms[0]
-    steps = np.diff(early_ms)
+    shift, steps = late_ms[0] - early_ms[0], np.diff(wall_ms)
     newest_first = (steps < 0).sum() > max((steps > 0).sum(), 1)
     if newest_first:
-        return settle_repeated_hour(early_ms[::-1], late_ms[::-1], lon[::-1], lat[::-1])[::-1]
-    (set_back,) = np.nonzero(steps < 0)
+        return settle_repeated_hour(*(values[::-1] for values in (wall_ms, early_ms, late_ms, lon, lat)))[::-1]
+    (set_back,) = np.nonzero(steps < -shift / 2)  # a small step back is a row that arrived late
     if len(set_back) == 1:
         return np.where(np.arange(len(early_ms)) > set_back[0], late_ms, early_ms)
     # Sorted by the wall clock, the two hours interleave, and the vehicle seems to jump to and fro.
@@ -35,5 +34,5 @@ def settle_repeated_hour(early_ms: Array, late_ms: Array, lon: Array, lat: Array
     if (hops > TOP_SPEED_MS * (np.diff(early_ms[order]) / 1000 + 2)).sum() > max(len(hops) / 5, 2):
         return np.full(len(early_ms), NO_TIME)
     # Rows of one hour only: they belong with the driving before it or after it, whichever they touch.
-    into_hour = early_ms % shift
+    into_hour = wall_ms % shift
     return early_ms if into_hour.min() <= shift - into_hour.max() else late_ms

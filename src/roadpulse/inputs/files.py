@@ -16,6 +16,7 @@ class Source(NamedTuple):
     source_id: int
     path: str
     size: int
+    time_name: str = ""  # of a table; a file names its own
 
     def is_at(self, root: str) -> bool:
         """Whether this host has the file under that folder."""

@@ -129,16 +129,17 @@ class RowReader:
     def _settle_repeated_hours(self) -> Iterator[Tables]:
         held = pa.concat_tables(self.in_repeated_hour).sort_by("row")
         frame = held.to_pandas().assign(early_ms=held["time"].cast(pa.int64()).to_numpy() // 1000)
+        wall = frame.time.dt.tz_convert(self.reading.zone).dt.tz_localize(None)
+        frame["wall_ms"] = wall.dt.as_unit("ms").astype(np.int64)
         settled = np.empty(len(frame), np.int64)
         for _, rows in frame.groupby(["vehicle_id", frame.time.dt.year]):
             settled[rows.index] = settle_repeated_hour(
-                *(rows[n].to_numpy() for n in ("early_ms", "late_ms", "lon", "lat"))
+                *(rows[n].to_numpy() for n in ("wall_ms", "early_ms", "late_ms", "lon", "lat"))
             )
         known = settled != NO_TIME
         raw = held.drop_columns("late_ms").filter(known).set_column(1, "time", pa.array(settled[known] * 1000, TIME))
         lost = frame[~known]
-        wall = lost.time.dt.tz_convert(self.reading.zone).dt.tz_localize(None)
-        texts = [",".join(map(str, row)) for row in zip(lost.vehicle_id, wall, lost.lon, lost.lat, strict=True)]
+        texts = [",".join(map(str, row)) for row in zip(lost.vehicle_id, wall[~known], lost.lon, lost.lat, strict=True)]
         rejects = self._rejects(lost.row.to_numpy(), ["repeated_hour"] * len(lost), pa.array(texts, pa.string()))
         yield {"raw": raw, "rejects": rejects}
 

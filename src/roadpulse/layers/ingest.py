@@ -102,7 +102,7 @@ def _read_frame(source: Source, reading: Reading, batches: Batches) -> Iterator[
     def chunks() -> Iterator[Chunk]:
         for batch in batches:
             columns = {role: batch[role] for role in batch.schema.names if role != "row"}
-            yield Chunk(columns, batch["row"].to_numpy(), [], "")
+            yield Chunk(columns, batch["row"].to_numpy(), [], source.time_name)
 
     return _counted(RowReader(source, reading).read(chunks()))
 

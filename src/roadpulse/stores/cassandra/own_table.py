@@ -31,7 +31,9 @@ class OwnTable:
             role: header[place] for role, place in assign(header, parse_choice(settings.columns), url).items()
         }
         self.key = [column.name for column in about.primary_key]
-        self.source = Source(int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1, url, 0)
+        self.source = Source(
+            int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1, url, 0, self.columns["time"]
+        )
 
     def read(self, spark: SparkSession, window: Window | None) -> DataFrame:
         """A column for each role; and `row`, which stands for a row number and is the same on every reading."""

@@ -18,6 +18,8 @@ import score
 from pyspark.sql import functions as F
 
 import roadpulse
+from roadpulse.demo import HELSINKI
+from roadpulse.demo.fleet import generate_fleet
 from roadpulse.progress import Progress
 from roadpulse.settings import Settings
 from roadpulse.stack import control
@@ -98,8 +100,8 @@ def writes(_: Namespace, work: Path) -> None:
 
 def cluster(_: Namespace, work: Path) -> None:
     """Three Cassandra nodes with a Spark worker beside each."""
-    porto = DATA / "porto"
-    inputs = [DATA / "shapes/clean.csv", "--map", porto / "map.osm.pbf"]
+    generate_fleet(roadpulse.load_roads(HELSINKI), 8).fixes.to_pandas().to_parquet(work / "log.parquet")
+    inputs = [work / "log.parquet", "--map", HELSINKI]
     with ExitStack() as held:
         nodes = [
             held.enter_context(running("cassandra", Place(work / host, CQL_PORT, GOSSIP_PORT, host))) for host in HOSTS

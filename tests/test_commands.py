@@ -37,7 +37,7 @@ def test_a_store_opens_in_pandas_duckdb_and_geopandas(fleet, spark):
     store = fleet / "store"
     assert str(pd.read_parquet(store / "traversals").enter.dt.tz) == "UTC"
     metres = (
-        duckdb.sql(f"select sum(distance_m) from '{store}/{t}/*.parquet'").fetchone()[0]
+        duckdb.sql(f"select sum(distance_m) from '{store}/{t}/*.parquet'").fetchall()[0][0]
         for t in ("traversals", "segment_times")
     )
     assert next(metres) == pytest.approx(next(metres))

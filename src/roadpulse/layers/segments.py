@@ -18,7 +18,7 @@ from roadpulse.roads.network import Roads, open_roads
 from roadpulse.roads.tags import ROAD_CLASSES
 from roadpulse.tables import SCHEMAS
 
-TASK_SEGMENTS = 500_000
+TASK_SEGMENTS = 50_000
 
 
 def segments(spark: SparkSession, roads: Roads) -> DataFrame:

@@ -134,6 +134,7 @@ class Access:
             "output.consistency.level": self.consistency,
             "output.ignoreNulls": "true",
             "output.batch.size.rows": 100,
+            "output.concurrent.writes": 16,  # tables by segment have a row or two for each batch
         }
         given = {f"spark.cassandra.{name}": str(value) for name, value in properties.items() if value}
         return given | {"keyspace": self.address.keyspace, "table": table}
@@ -161,7 +162,12 @@ class Access:
                 f"This Spark session lacks the Cassandra connector: start it with --packages {CONNECTOR}, "
                 "or with roadpulse.start_spark(cassandra=True)."
             ) from None
-        tuning = ("spark.cassandra.input.split", "spark.cassandra.input.fetch", "spark.cassandra.output.batch")
+        tuning = (
+            "spark.cassandra.input.split",
+            "spark.cassandra.input.fetch",
+            "spark.cassandra.output.batch",
+            "spark.cassandra.output.concurrent",
+        )
         return {k: v for k, v in self.options(table).items() if not (k.startswith(tuning) and spark.conf.get(k, None))}
 
 

@@ -97,6 +97,11 @@ def test_vehicles_that_others_drive_past_are_parked(cut):
     assert len(cut(*queue([600] * 4), log(drive((0, 5), (2000, 5), at=300), "passer")).stops) == 4
 
 
+def test_vehicles_parked_in_parallel_streets_are_no_queue(cut):
+    plans = [((0, 60 * car), (1000, 60 * car), 600, (2000, 60 * car)) for car in range(3)]
+    assert len(cut(*(log(drive(*plan), f"car{car}") for car, plan in enumerate(plans))).stops) == 3
+
+
 def test_vehicles_that_leave_out_of_turn_are_parked(cut):
     assert len(cut(*queue([1200, 900, 600, 300])).stops) == 4
 

@@ -40,6 +40,7 @@ def start_spark(properties: Mapping[str, str] | None = None, *, cassandra: bool 
         session.sparkContext.setLogLevel("WARN")
         return session
     check_java()
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # the little that we use is tested
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     settings = {**SQL_DEFAULTS, **_local_defaults(given), **launch_properties(given, cassandra=cassandra)}
     with _output_to_log() as log:

@@ -22,7 +22,7 @@ MOVES = pa.schema({**_EVENT, **dict.fromkeys(WAY, REAL)})
 
 LONGEST_JAM_MS = 30 * 60_000
 LONGEST_MOVE_M, SLOWEST_MOVE_MS = 900.0, 3.0
-QUEUE_M, SAME_SPOT_M, SAME_ROAD_M = 250.0, 50.0, 30.0
+QUEUE_M, SAME_SPOT_M, SAME_ROAD_M = 150.0, 50.0, 30.0
 SAME_WAY = 0.5  # the cosine of 60 degrees
 MARGIN_MS = 30_000
 LEAST_PEERS, LEAST_SPARSE_PEERS = 2, 4
@@ -40,7 +40,8 @@ def find_queued(halts: DataFrame) -> DataFrame:
     gets_by = ((b_start > a_start + margin) & (b_end < a_end - margin)) | (
         (a_start > b_start + margin) & (a_end < b_end - margin)
     )
-    by_halt = pairs.where(is_peer).groupBy(*_of("a", HALTS.names))
+    in_line = _squared(_apart()) - _dot(_apart(), _of("a", HEADING)) ** 2 < SAME_ROAD_M**2
+    by_halt = pairs.where(is_peer & in_line).groupBy(*_of("a", HALTS.names))
     counted = by_halt.agg(
         F.size(F.collect_set("b.vehicle_id")).alias("peers"),
         F.max(gets_by & (_squared(_apart()) < SAME_SPOT_M**2)).alias("is_overtaken"),

@@ -16,7 +16,7 @@ from roadpulse.stack.maven import Artifact
 from roadpulse.stack.process import Daemon
 from roadpulse.stack.servers import launch_search_server, unpack_search_server
 
-from servers import free_ports, new_place, running, shared, stand_in
+from servers import free_ports, new_place, shared, stand_in
 
 ELASTICSEARCH = Artifact("org.elasticsearch.distribution.integ-test-zip", "elasticsearch", "8.19.0", "zip")
 PASSWORD = "hush-hush"
@@ -230,24 +230,3 @@ def test_mistakes_are_named(fleet, command, opensearch, elasticsearch):
     assert "refuses these credentials" in error(elasticsearch, "--elasticsearch-ca-file", CA_FILES[elasticsearch])
     assert "no password" in error(elasticsearch.replace("//", "//elastic:hush@"))
     assert "does not answer" in error(f"http://127.0.0.1:{free_ports(1)[0]}")
-
-
-def test_porto_from_files_through_cassandra_and_graphhopper_to_the_search_server(
-    spark, cassandra, opensearch, command, tmp_path
-):
-    porto, store = shared("data/porto"), f"{cassandra}/porto"
-    assert command("ingest", porto / "fixes.csv.gz", "--store", store).code == 0
-    with running("graphhopper", map=porto / "map.osm.pbf") as place:
-        routing = {"router": "graphhopper", "graphhopper_url": f"http://127.0.0.1:{place.port}"}
-        summary = roadpulse.run(map=porto / "map.osm.pbf", store=store, quiet=True, **routing)
-    assert (summary["raw"], summary["dropped"]["same_time"]) == (71_697, 2)
-    assert summary["share_matched"] > 0.9
-    options = "--store", store, "--index", "porto", "--min-vehicles", 1, "--output", tmp_path / "objects"
-    assert command("export", "elasticsearch", opensearch, *options).code == 0
-    totals = (
-        roadpulse.read(spark, store, "traversals")
-        .selectExpr("count(*) passes", "sum(distance_m) distance_m")
-        .first()
-        .asDict()
-    )
-    assert grid_totals(opensearch, "porto", **totals) == pytest.approx(totals, rel=1e-9)

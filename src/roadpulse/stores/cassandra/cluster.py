@@ -122,6 +122,7 @@ class Access:
             "connection.host": ",".join(self.address.hosts),
             "connection.port": self.address.port,
             "connection.localDC": self.datacenter,
+            "connection.timeoutMS": 1000 * REQUEST_S,  # also how long a busy node may take over a heartbeat
             "auth.username": self.user,
             "auth.password": self.password,
             "connection.ssl.enabled": self.truststore and "true",

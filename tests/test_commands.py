@@ -11,7 +11,7 @@ import pytest
 
 import roadpulse
 from roadpulse.demo import HELSINKI
-from roadpulse.stores.parquet import ParquetStore
+from roadpulse.stores.folder.store import FolderStore
 
 from builders import assert_same_tables, drive, in_folder, log
 
@@ -147,7 +147,7 @@ def test_a_fault_in_a_file_that_only_spark_reads_is_named_too(spark, tiny, comma
 
 
 def test_a_second_writer_is_told_who_holds_the_store(tiny, command):
-    with ParquetStore(tiny / "out").writing():
+    with FolderStore(tiny / "out").writing():
         assert f"being written by process {os.getpid()}" in command("ingest", "log.csv", "--store", "out").error
 
 

@@ -1,4 +1,4 @@
-"""Fleet GPS in; the speed of every road at every hour, out. The names are those of `roadpulse.api`."""
+"""Fleet GPS in; the speed of every road at every hour, out. The names are those of `roadpulse.api`'s modules."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,40 +6,52 @@ from typing import TYPE_CHECKING, Any
 from roadpulse.errors import RoadpulseError
 
 if TYPE_CHECKING:
-    from roadpulse.api import (
+    from roadpulse.api.layers import (
         GraphHopper,
         clean,
-        export_elasticsearch,
+        find_places,
         histogram,
         ingest,
         load_roads,
+        measure,
         pivot,
-        read,
-        read_segments,
         route,
-        run,
         segments,
         segments_geodataframe,
         start_spark,
         threshold,
         tours,
     )  # fmt: skip
+    from roadpulse.api.questions import bottlenecks, compare, corridor, export, places, speeds
+    from roadpulse.api.sensors import rollup, series
+    from roadpulse.api.stores import export_elasticsearch, forget, read, read_segments, run
 
 __all__ = [
     "GraphHopper",
     "RoadpulseError",
+    "bottlenecks",
     "clean",
+    "compare",
+    "corridor",
+    "export",
     "export_elasticsearch",
+    "find_places",
+    "forget",
     "histogram",
     "ingest",
     "load_roads",
+    "measure",
     "pivot",
+    "places",
     "read",
     "read_segments",
+    "rollup",
     "route",
     "run",
     "segments",
     "segments_geodataframe",
+    "series",
+    "speeds",
     "start_spark",
     "threshold",
     "tours",
@@ -48,9 +60,11 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """Spark and numba take seconds to import, which `roadpulse --help` should not pay."""
-    if name not in __all__:
-        raise AttributeError(f"module 'roadpulse' has no attribute {name!r}")
-    return getattr(import_module("roadpulse.api"), name)
+    if name in __all__:
+        for module in ("stores", "layers", "questions", "sensors"):
+            if found := getattr(import_module(f"roadpulse.api.{module}"), name, None):
+                return found
+    raise AttributeError(f"module 'roadpulse' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -27,3 +27,31 @@ class SetupError(RoadpulseError):
 
 class ServerError(RoadpulseError):
     """Cassandra, GraphHopper, Elasticsearch or Kibana is down, refuses us or is set up for something else."""
+
+
+class NoRoadError(RoadpulseError):
+    """A point lies on no road of the map, or no road joins two points."""
+
+
+class StoreBusyError(StoreError):
+    """Another process is writing to the store."""
+
+    def __init__(self, message: str, is_brief: bool = False) -> None:
+        super().__init__(message)
+        self.is_brief = is_brief
+
+
+class UnknownSeriesError(RoadpulseError):
+    """The store has no readings of that device or channel."""
+
+
+class NotReadyError(RoadpulseError):
+    """The server has no version to answer from."""
+
+
+class GoneError(RoadpulseError):
+    """A version, or its changes, are no longer kept."""
+
+
+class TooLargeError(RoadpulseError):
+    """A request, or its answer, would be beyond a limit."""

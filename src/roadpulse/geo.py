@@ -19,6 +19,15 @@ def to_xyz(lon: Array, lat: Array) -> Array:
     return np.column_stack([ring * np.cos(lon), ring * np.sin(lon), normal * (1 - ECCENTRICITY_SQUARED) * sine])
 
 
+@lean_kernel
+def place_xyz(lon: float, lat: float) -> tuple[float, float, float]:
+    """The same for one position, in a kernel."""
+    lon, lat = math.radians(lon), math.radians(lat)
+    normal = EQUATOR_RADIUS_M / math.sqrt(1 - ECCENTRICITY_SQUARED * math.sin(lat) ** 2)
+    ring = normal * math.cos(lat)
+    return ring * math.cos(lon), ring * math.sin(lon), normal * (1 - ECCENTRICITY_SQUARED) * math.sin(lat)
+
+
 def to_lon_lat(xyz: Array) -> tuple[Array, Array]:
     x, y, z = xyz.T
     return np.degrees(np.arctan2(y, x)), np.degrees(np.arctan2(z, np.hypot(x, y) * (1 - ECCENTRICITY_SQUARED)))

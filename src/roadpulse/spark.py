@@ -11,11 +11,13 @@ from importlib.resources import files
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 import pyspark
 from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.errors import SettingsError, SetupError
 from roadpulse.java import java_problem, java_version
+from roadpulse.mapping import map_batches
 
 # The assembly, because the plain artifact fails to resolve where Maven has left a POM without its jar.
 CONNECTOR = "com.datastax.spark:spark-cassandra-connector-assembly_2.12:3.5.1"
@@ -92,6 +94,7 @@ def _local_defaults(properties: Mapping[str, str]) -> dict[str, str]:
     }
     if properties.get("spark.master", "local").startswith("local"):
         defaults |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+        defaults["spark.python.daemon.module"] = "roadpulse.worker"
     return defaults
 
 
@@ -135,6 +138,15 @@ def to_pandas(frame: DataFrame) -> pd.DataFrame:
     ):
         warnings.filterwarnings("ignore", "toPandas attempted")  # it repeats the whole trace of the error that follows
         return frame.toPandas()
+
+
+def from_arrow(spark: SparkSession, rows: pa.Table) -> DataFrame:
+    """For small tables."""
+    return map_batches(spark.range(0, 1, 1, 1), lambda _: rows.to_batches(), rows.schema)
+
+
+def shuffle_tasks(spark: SparkSession) -> int:
+    return int(str(spark.conf.get("spark.sql.shuffle.partitions")))
 
 
 def partitions_for(spark: SparkSession, rows: int) -> int:

@@ -26,7 +26,17 @@ SPARK_OPTIONS = """master deploy-mode name jars repositories exclude-packages py
     driver-memory driver-cores driver-java-options executor-memory executor-cores total-executor-cores num-executors
     principal keytab proxy-user"""
 # Spark brings its own; the others only draw on the driver.
-NOT_SHIPPED = {"pyspark", "py4j", "pydeck", "geopandas", "pyogrio"}
+NOT_SHIPPED = {
+    "pyspark",
+    "py4j",
+    "pydeck",
+    "pyogrio",
+    "matplotlib",
+    "fastapi",
+    "uvicorn",
+    "paho-mqtt",
+    "prometheus-client",
+}
 UNPACKED = "roadpulse-packages"
 PACKAGE = Path(__file__).parent
 

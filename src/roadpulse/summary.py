@@ -1,14 +1,14 @@
 """What a run ends with, as data for run.json and as text."""
 
 import json
-import uuid
+from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from roadpulse.errors import SettingsError
-from roadpulse.ledger import Ledger
+from roadpulse.days import date_of
+from roadpulse.files import replace_text
+from roadpulse.pipeline.ledger import Ledger
 
 Summary = dict[str, Any]
 THRESHOLD_SOURCES = {
@@ -18,52 +18,60 @@ THRESHOLD_SOURCES = {
 }
 
 
-def summarise(ledger: Ledger, store: str) -> Summary:
-    """The store's current layers, and the seconds of those that ran now."""
-    summary: Summary = {"store": store, "timezone": ledger.timezone}
+def summarise(ledger: Ledger) -> Summary:
+    """The store's layers as each last finished, and the seconds of those that ran now."""
+    summary: Summary = {"store": ledger.store_name, "timezone": ledger.timezone}
     if ingest := ledger.facts("ingest"):
-        rejected = {reason: rows for reason, rows in ingest["rows"].items() if reason != "kept"}
-        summary |= {"files": ingest["files"], "rows_in": sum(ingest["rows"].values())}
-        summary |= {"rejected": rejected, "raw": ingest["rows"]["kept"]}
-    summary |= ledger.facts("clean")
-    if tours := ledger.facts("tours"):
+        rejected = dict(ingest["rows"])
+        raw, readings_only, bad_readings = (rejected.pop(name, 0) for name in ("kept", "readings_only", "bad_reading"))
+        summary |= {"files": ingest["sources"], "rows_in": raw + readings_only + sum(rejected.values())}
+        summary |= {"rejected": rejected, "raw": raw, "readings_only": readings_only, "bad_readings": bad_readings}
+    if clean := ledger.facts("clean"):
+        dropped = sum(map(Counter, clean["days"].values()), Counter[str]())
+        dropped["other_days"] = clean["raw"] - dropped.pop("rows", 0)
+        summary |= {"waiting": raw - clean["raw"], "fixes": clean["raw"] - dropped.total(), "dropped": dict(+dropped)}
+    if (tours := ledger.facts("tours")) and not tours["behind"]:
         summary |= {name: tours[name] for name in ("threshold_s", "threshold_from")}
-        summary |= {name: tours["counts"].get(name, 0) for name in ("tours", "stops", "jams", "parked", "lone")}
+        summary |= {name: tours["counts"][name] for name in ("tours", "stops", "jams", "parked")}
+        summary["lone"] = summary["fixes"] - summary["parked"] - tours["counts"]["touring"]
     if roads := ledger.facts("roads"):
         summary["segments"] = roads["segments"]
-    if route := ledger.facts("route"):
-        unmatched = dict(route["fixes"])
-        matched = unmatched.pop("matched", 0)
-        moving = matched + sum(unmatched.values()) - unmatched.get("standing", 0) + summary["lone"]
+    if (route := ledger.facts("route")) and "tours" in summary and not route["behind"]:
+        unmatched = dict(route["counts"])
+        rows = {table: unmatched.pop(table, 0) for table in ("traversals", "breaks", "stops")}
+        matched = tours["counts"]["touring"] - sum(unmatched.values())
+        moving = summary["fixes"] - summary["parked"] - unmatched.get("standing", 0)
         summary |= {"matched": matched, "unmatched": unmatched, "share_matched": matched / moving if moving else None}
-        summary |= {name: route[name] for name in ("router", "traversals", "breaks", "stops")}
+        summary |= rows | {"router": route["made_with"]["router"], "stops": summary["stops"] + rows["stops"]}
+    if pivot := ledger.facts("pivot"):
+        summary |= {name: pivot[name] for name in ("segment_times", "timetable")}
+        summary["bin_s"] = pivot["made_with"]["bin_width"]
+    redone = {
+        job: "all" if days is None else [str(date_of(d)) for d in sorted(days)] for job, days in ledger.redone.items()
+    }
     seconds = {job: round(seconds, 1) for job, seconds in ledger.seconds.items()}
-    return summary | ledger.facts("pivot") | ledger.report | {"seconds": seconds}
+    return summary | ledger.report | {"redone": redone, "seconds": seconds}
 
 
 def save_summary(summary: Summary, file: Path) -> None:
     replace_text(file, json.dumps(summary, indent=2) + "\n")
 
 
-def replace_text(file: Path, text: str) -> None:
-    """Readers see the old file or the new one, never half of it."""
-    draft = file.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(file)
-    except OSError as problem:
-        with suppress(OSError):
-            draft.unlink()
-        raise SettingsError(f"Cannot write {file}: {problem.strerror}.") from problem
-
-
 def describe(summary: Summary) -> list[tuple[str, str]]:
     s, lines = summary, []
+    if "forgotten" in s:
+        lines.append(("Forgotten", f"{s['forgotten']:,} rows"))
     if "rows_in" in s:
         lines.append(("Rows in", f"{s['rows_in']:,} from {s['files']:,} file{'s' * (s['files'] != 1)}"))
         lines.append(("Rejected", _by_reason(s["rejected"])))
+    if s.get("readings_only") or s.get("bad_readings"):
+        lines.append(
+            ("Readings", f"{s['readings_only']:,} rows with no position; {s['bad_readings']:,} with a bad number")
+        )
     if "fixes" in s:
         lines += [("Dropped", _by_reason(s["dropped"])), ("Fixes", f"{s['fixes']:,}")]
+    if s.get("waiting"):
+        lines.append(("Waiting", f"{s['waiting']:,} newer rows, for `roadpulse run`"))
     if "tours" in s:
         lines.append(("Threshold", f"{s['threshold_s']:g} s, {THRESHOLD_SOURCES[s['threshold_from']]}"))
         lines.append(("Tours", f"{s['tours']:,}, and {s['stops']:,} stops"))
@@ -77,16 +85,23 @@ def describe(summary: Summary) -> list[tuple[str, str]]:
         lines.append(("Time tables", f"{s['segment_times']:,} bins on {s['timetable']:,} segments"))
     if s["timezone"]:
         lines.append(("Time zone", s["timezone"]))
-    lines.append(("Seconds", ", ".join(f"{job} {seconds:.1f}" for job, seconds in s["seconds"].items())))
+    if (days := s["redone"].get("route")) and days != "all":
+        lines.append(
+            ("Days redone", ", ".join(days) if len(days) < 5 else f"{len(days)}, from {days[0]} to {days[-1]}")
+        )
+    if s["seconds"]:
+        lines.append(("Seconds", ", ".join(f"{job} {seconds:.1f}" for job, seconds in s["seconds"].items())))
     if "report" in s:
         lines += [*_withheld(s, "road-hours"), ("Report", s["report"])]
     return lines
 
 
 def describe_export(s: Summary) -> list[tuple[str, str]]:
-    lines = [("Points", f"{s['documents']:,} in {s['index']}")]
-    if "lines" in s:
-        lines.append(("Lines", f"{s['lines']:,} in {s['lines_index']}"))
+    if "file" in s:
+        return [("Rows", f"{s['rows']:,} in {s['file']}"), *_withheld(s, "cells")]
+    lines = [
+        (kind.title(), f"{s[kind]:,} in {s[f'{kind}_index']}") for kind in ("points", "lines", "readings") if kind in s
+    ]
     return [*lines, *_withheld(s, "cells"), ("Kibana", s.get("dashboard") or f"import {s['kibana_objects']}")]
 
 

@@ -5,6 +5,7 @@ import math
 import re
 import zoneinfo
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from datetime import date, timedelta
 from functools import cache
 from pathlib import Path
@@ -67,6 +68,38 @@ def parse_date(value: date | str) -> date:
         raise SettingsError(f"{value!r} is not a date such as 2024-03-05.") from None
 
 
+def parse_dates(value: Any) -> tuple[date, date]:
+    """A day, FIRST..LAST, or a pair."""
+    days = [parse_date(day) for day in (value if isinstance(value, tuple | list) else str(value).split(".."))]
+    if not 1 <= len(days) <= 2 or days[0] > days[-1]:
+        raise SettingsError(f"{value!r} is not a range of days such as 2024-03-04..2024-03-08.")
+    return days[0], days[-1]
+
+
+def parse_point(value: Any) -> tuple[float, float]:
+    with suppress(ValueError, TypeError):
+        lon, lat = map(float, value.split(",") if isinstance(value, str) else value)
+        if abs(lon) <= 180 and abs(lat) <= 90:
+            return lon, lat
+    raise SettingsError(f"{value!r} is not a longitude and a latitude, such as -8.61,41.15.")
+
+
+def parse_tiles(value: str) -> str:
+    if not re.fullmatch(r"https?://[\w.-]+(:\d{1,5})?/(?=\S*\{x\})(?=\S*\{y\})(?=\S*\{z\})\S+", str(value)):
+        raise SettingsError(f"{value!r} is not an address of map tiles, with {{z}}, {{x}} and {{y}} in it.")
+    return value
+
+
+def checked_by(read: Callable[[str], object]) -> Callable[[str], str]:
+    """For text that is kept as it is, and read where it is used."""
+
+    def parse(value: str) -> str:
+        read(parse_text(value))
+        return value
+
+    return parse
+
+
 def parse_flag(value: bool) -> bool:
     if not isinstance(value, bool):
         raise SettingsError(f"{value!r} is neither true nor false.")
@@ -106,7 +139,7 @@ def one_of(*choices: str) -> Callable[[str], str]:
     def parse(value: str) -> str:
         if str(value).lower() not in choices:
             raise SettingsError(f"{value!r} is not one of {', '.join(choices)}.")
-        return value.lower()
+        return str(value).lower()
 
     return parse
 

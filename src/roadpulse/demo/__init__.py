@@ -9,10 +9,13 @@ import pyarrow.csv
 
 from roadpulse.cache import cache_folder
 from roadpulse.demo.fleet import generate_fleet
+from roadpulse.demo.town import Incident
 from roadpulse.errors import StoreError
 from roadpulse.roads.network import load_roads
 from roadpulse.settings import Settings
 from roadpulse.stores import open_store
+
+__all__ = ["HELSINKI", "Incident", "generate_fleet"]
 
 HELSINKI = Path(str(files(__package__) / "helsinki.osm.pbf"))
 
@@ -23,9 +26,11 @@ def demo_inputs(settings: Settings, vehicles: int, seed: int) -> tuple[list[Path
     roads = load_roads(Path(str(settings.map)).expanduser())
     log = cache_folder("demo") / f"fleet-{roads.file.stem}-{vehicles}-{seed}.csv"
     with closing(open_store(settings)) as store:
-        if store.notes() and {Path(path).name for path in store.read_small("sources")["path"].to_pylist()} != {
-            log.name
-        }:
+        if (
+            store.notes()
+            and store.has("sources")
+            and {Path(path).name for path in store.read_small("sources")["path"].to_pylist()} != {log.name}
+        ):
             raise StoreError(f"{store.name} holds another fleet; delete it, or give this one its own --store.")
     pyarrow.csv.write_csv(generate_fleet(roads, vehicles, seed).fixes, log)
     return [log], settings

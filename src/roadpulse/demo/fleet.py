@@ -1,6 +1,7 @@
 """Taxis on any map for one day, with rush hours, red lights, parking and the faults of real receivers."""
 
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import date, datetime, time
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -9,12 +10,13 @@ import pyarrow as pa
 import tzfpy
 
 from roadpulse.compiled import Array
-from roadpulse.demo.town import Town
+from roadpulse.demo.town import Incident, Town
 from roadpulse.geo import to_lon_lat
 from roadpulse.roads.network import Roads
 from roadpulse.tables import TIME
 
-DAY = (2024, 3, 5)
+DAY = date(2024, 3, 5)
+STAND_SHARE = 0.3
 SHIFT_HOURS = (7, 11)
 PACES_S = (10, 15, 30)
 PARKING_S = (200, 900)
@@ -37,18 +39,21 @@ class Shift(NamedTuple):
     stops: list[tuple[float, float]]
 
 
-def generate_fleet(roads: Roads, vehicles: int = 40, seed: int = 1, pace_s: float | None = None) -> Fleet:
-    """One seed drives the same trips at any pace. With no pace given, devices report every 10, 15 or 30 s."""
-    town = Town(roads, np.random.default_rng(seed))
+def generate_fleet(
+    roads: Roads, vehicles: int = 40, seed: int = 1, pace_s: float | None = None, *,
+    day: date = DAY, incidents: Sequence[Incident] = (),
+) -> Fleet:  # fmt: skip
+    """One seed is one town, with other trips each day. With no pace given, devices report every 10, 15 or 30 s."""
+    town = Town(roads, np.random.default_rng(seed), incidents)
     zone = ZoneInfo(tzfpy.get_tz(*town.centre) or "UTC")
-    midnight_s = datetime(*DAY, tzinfo=zone).timestamp()
+    midnight_s = datetime.combine(day, time(), zone).timestamp()
 
     def times(seconds: Array) -> pa.Array:
         return pa.array(np.rint((midnight_s + seconds) * 1000).astype(np.int64) * 1000, TIME)
 
     fixes, traversals, stops = [], [], []
     for number in range(vehicles):
-        rng, name = np.random.default_rng([seed, number]), f"taxi-{number + 1:03}"
+        rng, name = np.random.default_rng([seed, number, day.toordinal()]), f"taxi-{number + 1:03}"
         shift = _drive_shift(town, rng, start_s=3600 * (5 + 9 * (number * 0.618 % 1)))
         seconds, lon, lat = _report(shift, rng, pace_s or PACES_S[number % len(PACES_S)])
         fixes.append(pa.table({"vehicle_id": [name] * len(lon), "time": times(seconds), "lon": lon, "lat": lat}))
@@ -64,7 +69,7 @@ def _drive_shift(town: Town, rng: np.random.Generator, start_s: float) -> Shift:
     clock, end_s, edge = start_s, start_s + 3600 * rng.uniform(*SHIFT_HOURS), town.any_edge(rng)
     moments, places, traversals, stops = [], [], [], []
     while clock < end_s:
-        trip = town.plan_trip(edge, rng)
+        trip = town.plan_trip(edge, rng, to_stand=rng.random() < STAND_SHARE)
         for edge in trip:
             segment = town.graph.edge_segment[edge]
             seconds, xyz = town.drive(segment, clock, rng)

@@ -1,5 +1,9 @@
 """The generator's traffic: which way a taxi goes, and how long each road takes it."""
 
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
@@ -8,17 +12,26 @@ from roadpulse.compiled import Array
 from roadpulse.errors import MapError
 from roadpulse.roads.network import Roads
 from roadpulse.roads.tags import ROAD_CLASSES
+from roadpulse.values import nearest
 
 RUSH_HOURS, RUSH_WIDTH_H = (8.25, 16.75), 1.0
 CYCLE_S, RED_S, ONE_JUNCTION_M = 60.0, 24.0, 45.0
 TOWN_EDGES = 30_000  # on a large map a fleet keeps to the middle, or no road would see two vehicles
 LONGEST_TRIP_S = 600.0
 U_TURN_S = 120.0
-HABITS = 6
+HABITS, STANDS = 6, 3
+
+
+class Incident(NamedTuple):
+    """Between two hours of the day a street takes `slowness` times as long. If that is infinite, it holds everyone."""
+
+    street: str
+    slowness: float
+    hours: tuple[float, float] = (0, 48)
 
 
 class Town:
-    def __init__(self, roads: Roads, rng: np.random.Generator) -> None:
+    def __init__(self, roads: Roads, rng: np.random.Generator, incidents: Sequence[Incident] = ()) -> None:
         graph = self.graph = roads.graph
         self.edges, self.turns = _core_network(roads)
         if len(self.edges) < 2:
@@ -34,17 +47,22 @@ class Town:
         self.rush = np.where(is_main, 1.3, 0.4) * rng.uniform(0.4, 1.6, way.max() + 1)[way]
         self.is_street = road_class[graph.edge_segment[self.edges]] != ROAD_CLASSES.index("service")
         self.light_phase_s = _time_lights(roads, rng)
+        self.stands = [
+            self._pick(np.isnan(self.light_phase_s[graph.edge_segment[self.edges]]), rng) for _ in range(STANDS)
+        ]
+        self.incidents = [(incident, _segments_of(roads, incident.street)) for incident in incidents]
 
     def any_edge(self, rng: np.random.Generator) -> int:
         return int(self.edges[self._pick(np.ones(len(self.edges), bool), rng)])
 
-    def plan_trip(self, edge: int, rng: np.random.Generator) -> list[int]:
-        """The edges after `edge`, to somewhere in the farther half of what is within reach."""
+    def plan_trip(self, edge: int, rng: np.random.Generator, *, to_stand: bool) -> list[int]:
+        """The edges after `edge`, to a stand within reach or else to somewhere in the farther half of that."""
         start, habit = int(np.searchsorted(self.edges, edge)), self.habits[rng.integers(HABITS)]
         limit = LONGEST_TRIP_S + habit.data.max()
         cost, before = csgraph.dijkstra(habit, indices=start, return_predecessors=True, limit=limit)
         reached = before >= 0
-        trip = [self._pick(reached & (cost >= np.median(cost[reached])), rng)]
+        stands = [stand for stand in self.stands if to_stand and reached[stand]]
+        trip = [rng.choice(stands) if stands else self._pick(reached & (cost >= np.median(cost[reached])), rng)]
         while before[trip[-1]] != start:
             trip.append(before[trip[-1]])
         return self.edges[trip[::-1]].tolist()
@@ -58,13 +76,28 @@ class Town:
             xyz, share = xyz[::-1], 1 - share[::-1]
         crowding = sum(np.exp(-(((clock_s / 3600 - peak) / RUSH_WIDTH_H) ** 2)) for peak in RUSH_HOURS)
         moments = clock_s + share * self.calm_s[segment] * (1 + self.rush[segment] * crowding) * rng.uniform(0.95, 1.15)
-        if (wait_s := RED_S - (moments[-1] + self.light_phase_s[segment]) % CYCLE_S) > 0:
+        wait_s = RED_S - (moments[-1] + self.light_phase_s[segment]) % CYCLE_S
+        for (_, slowness, (first_h, last_h)), segments in self.incidents:
+            if segment in segments and first_h <= clock_s / 3600 < last_h:
+                if np.isinf(slowness):
+                    wait_s = 3600 * last_h - moments[-1] + rng.uniform(0, 10)
+                else:
+                    moments = clock_s + slowness * (moments - clock_s)
+        if wait_s > 0:
             return np.append(moments, moments[-1] + wait_s), np.vstack([xyz, xyz[-1]])
         return moments, xyz
 
     def _pick(self, allowed: Array, rng: np.random.Generator) -> int:
         streets = allowed & self.is_street
-        return int(rng.choice(np.flatnonzero(streets if streets.any() else allowed)))
+        return int(rng.choice(np.flatnonzero(streets if streets.any() else allowed if allowed.any() else ~allowed)))
+
+
+def _segments_of(roads: Roads, street: str) -> set[int]:
+    labels = roads.labels
+    names = [bytes(labels.name_bytes[first:end]).decode() for first, end in pairwise(labels.name_first)]
+    if street not in names:
+        raise MapError(f"The map has no street {street!r}{nearest(street, names)}.")
+    return set(np.flatnonzero(labels.link_name[roads.graph.segment_link] == names.index(street)).tolist())
 
 
 def _core_network(roads: Roads) -> tuple[Array, csr_array]:

@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from roadpulse.compiled import Array
+from roadpulse.days import milliseconds
 from roadpulse.geo import to_xyz
 from roadpulse.inputs.times import NO_TIME
+from roadpulse.tables import TIME
 from roadpulse.tracks.cleaning import TOP_SPEED_MS
 
 
@@ -19,12 +22,28 @@ def both_readings(wall_ms: Array, zone: str) -> tuple[Array, Array]:
     return np.minimum(one, other), np.maximum(one, other)
 
 
-def settle_repeated_hour(wall_ms: Array, early_ms: Array, late_ms: Array, lon: Array, lat: Array) -> Array:
+def settle_repeated_hours(held: pa.Table, zone: str) -> tuple[pa.Table, Array, pa.Array]:
+    """From rows whose `time` and `late_ms` differ: those that can be settled, and the others' numbers and text."""
+    held = held.sort_by("row")
+    frame = held.to_pandas().assign(early_ms=milliseconds(held["time"]))
+    wall = frame.time.dt.tz_convert(zone).dt.tz_localize(None)
+    frame["wall_ms"] = wall.dt.as_unit("ms").astype(np.int64)
+    settled = np.empty(len(frame), np.int64)
+    for _, rows in frame.groupby(["vehicle_id", frame.time.dt.year]):
+        settled[rows.index] = _settle(*(rows[n].to_numpy() for n in ("wall_ms", "early_ms", "late_ms", "lon", "lat")))
+    known = settled != NO_TIME
+    lost = frame.assign(wall=wall)[~known & ~frame.is_rejected]
+    texts = [",".join(map(str, row)) for row in lost[["vehicle_id", "wall", "lon", "lat"]].itertuples(index=False)]
+    timed = held.filter(known).set_column(1, "time", pa.array(settled[known] * 1000, TIME))
+    return timed, lost.row.to_numpy(), pa.array(texts, pa.string())
+
+
+def _settle(wall_ms: Array, early_ms: Array, late_ms: Array, lon: Array, lat: Array) -> Array:
     """Choose for one vehicle's rows in one repeated hour, given in file order. NO_TIME if nothing tells."""
     shift, steps = late_ms[0] - early_ms[0], np.diff(wall_ms)
     newest_first = (steps < 0).sum() > max((steps > 0).sum(), 1)
     if newest_first:
-        return settle_repeated_hour(*(values[::-1] for values in (wall_ms, early_ms, late_ms, lon, lat)))[::-1]
+        return _settle(*(values[::-1] for values in (wall_ms, early_ms, late_ms, lon, lat)))[::-1]
     (set_back,) = np.nonzero(steps < -shift / 2)  # a small step back is a row that arrived late
     if len(set_back) == 1:
         return np.where(np.arange(len(early_ms)) > set_back[0], late_ms, early_ms)

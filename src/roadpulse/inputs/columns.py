@@ -1,4 +1,4 @@
-"""Tell which column is the vehicle, the time and the position."""
+"""Tell which column is the vehicle, the time, the position and each channel."""
 
 import re
 from collections.abc import Sequence
@@ -7,46 +7,55 @@ from typing import NamedTuple
 from roadpulse.errors import InputError, SettingsError
 
 REQUIRED = ("vehicle_id", "time", "lon", "lat")
+BY_FILE = "@file"
+CHANNEL = "channel:"  # before its name, as a role
+
 # Names without case, spaces or punctuation. An earlier group wins; two columns from one group are ambiguous.
 KNOWN_NAMES = {
     "vehicle_id": [
         "vehicleid", "vehicle taxiid taxi carid car cabid cab truckid busid vehid vehicleno vehiclenumber",
-        "deviceid device unitid unit trackerid imei assetid plate licenseplate vin",
+        "deviceid device unitid unit trackerid imei assetid plate licenseplate vin sensorid sensor",
     ],
     "time": [
         "timeutc timestamputc datetimeutc utctime utc", "time timestamp datetime gpstime fixtime recordedat",
-        "ts t epoch unixtime timems timestampms localtime devicetime",
+        "ts tst t epoch unixtime timems timestampms localtime devicetime",
     ],
     "lon": ["lon lng long longitude", "gpslon gpslng gpslongitude londeg longitudedeg", "x easting"],
     "lat": ["lat latitude", "gpslat gpslatitude latdeg latitudedeg", "y northing"],
     "date": ["date"],
+    "point": ["geometry geom thegeom wkt wkb point", "position location"],
+    "polyline": ["polyline"],
+    "missing": ["missingdata"],
 }  # fmt: skip
 
 
 class Choice(NamedTuple):
-    """What --columns says: names for a file with a header, or the order of a file without."""
+    """What --columns says: names for a file with a header, or the order of a file without. And --channels."""
 
     names: dict[str, str]
     layout: dict[str, int] | None = None
+    channels: Sequence[str] = ()
+    needs_position: bool = True
 
     @property
     def named_by_file(self) -> bool:
-        return self.layout is not None and "vehicle_id" not in self.layout
+        return self.names.get("vehicle_id") == BY_FILE or (self.layout is not None and "vehicle_id" not in self.layout)
 
 
-def parse_choice(spec: str | None) -> Choice:
+def parse_choice(spec: str | None, channels: Sequence[str] = ()) -> Choice:
     words = [word.strip() for word in spec.split(",")] if spec else []
     if all("=" in word for word in words):
-        choice = Choice({role.strip(): name.strip() for role, name in (word.split("=", 1) for word in words)})
-        if choice.names.keys() <= KNOWN_NAMES.keys():
-            return choice
+        names = {role.strip(): name.strip() for role, name in (word.split("=", 1) for word in words)}
+        if names.keys() <= KNOWN_NAMES.keys():
+            return Choice(names, None, channels, not channels)
     elif not any("=" in word for word in words):
-        layout = {word: place for place, word in enumerate(words) if word in KNOWN_NAMES}
-        if layout.keys() >= {"time", "lon", "lat"}:
-            return Choice({}, layout)
+        roles = {word: word for word in KNOWN_NAMES} | {name: CHANNEL + name for name in channels}
+        layout = {roles[word]: place for place, word in enumerate(words) if word in roles}
+        if "time" in layout and (layout.keys() >= {"lon", "lat"} or channels) and set(channels) <= set(words):
+            return Choice({}, layout, channels, not channels)
     raise SettingsError(
         f"--columns: {spec!r} is neither pairs such as 'vehicle_id=car,time=ts,lon=x,lat=y' "
-        "nor a layout with time, lon and lat, such as 'vehicle_id,lat,lon,-,time'."
+        "nor a layout with time, lon, lat and any channels, such as 'vehicle_id,lat,lon,-,time'."
     )
 
 
@@ -55,28 +64,45 @@ def plain(name: str) -> str:
 
 
 def recognise(header: Sequence[str], choice: Choice) -> dict[str, list[int]]:
-    """The columns that could play each role."""
-    names = [plain(name) for name in header]
+    """The columns that could play each role. A nested name such as position.lat may go by its last part."""
+    spellings = [[plain(name) for name in header], [plain(name.rpartition(".")[2]) for name in header]]
+    chosen = choice.names | {CHANNEL + name: name for name in choice.channels}
+    wanted = KNOWN_NAMES | {role: [plain(name)] for role, name in chosen.items()}
     found = {}
-    for role, groups in KNOWN_NAMES.items():
-        for group in [plain(choice.names[role])] if role in choice.names else groups:
-            if places := [place for place, name in enumerate(names) if name in group.split()]:
-                found[role] = places
-                break
+    for role, groups in wanted.items():
+        matches = (
+            [p for p, name in enumerate(names) if name in group.split()] for names in spellings for group in groups
+        )
+        if places := next(filter(None, matches), None):
+            found[role] = places
     if "time" not in found and "time" not in choice.names and "date" in found:
         found["time"] = found.pop("date")
+    if choice.named_by_file:
+        found.pop("vehicle_id", None)
     return found
 
 
 def assign(header: Sequence[str], choice: Choice, path: str) -> dict[str, int]:
     found = recognise(header, choice)
-    for role in REQUIRED:
+    needed = [*["vehicle_id"] * (not choice.named_by_file), "time", *_position_roles(found, choice)]
+    needed += [CHANNEL + name for name in choice.channels]
+    for role in needed:
         if role not in found:
-            raise InputError(
-                f"{path} has no {choice.names.get(role, role)} column among {', '.join(map(repr, header))}; "
-                f"name the right one with --columns {role}=NAME."
-            )
+            name, listed = role.removeprefix(CHANNEL), ", ".join(map(repr, header))
+            remedy = "check --channels" if role != name else f"name the right one with --columns {role}=NAME"
+            remedy += f", or take the file's name with vehicle_id={BY_FILE}" * (role == "vehicle_id")
+            remedy += ", or name the --channels of a sensor that has no position" * (role == "lon")
+            raise InputError(f"{path} has no {choice.names.get(role, name)} column among {listed}; {remedy}.")
         if len(found[role]) > 1:
             rivals = " and ".join(repr(header[place]) for place in found[role])
             raise InputError(f"In {path} both {rivals} could be the {role}; choose with --columns {role}=NAME.")
-    return {role: places[0] for role, places in found.items()}
+    optional = ["date", *["missing"] * ("polyline" in needed)]
+    return {role: found[role][0] for role in (*needed, *optional) if role in found}
+
+
+def _position_roles(found: dict[str, list[int]], choice: Choice) -> tuple[str, ...]:
+    forms = [("lon", "lat"), ("point",), ("polyline",)]
+    for known in (choice.names, found):
+        if form := next((form for form in forms if any(role in known for role in form)), None):
+            return form
+    return forms[0] if choice.needs_position else ()

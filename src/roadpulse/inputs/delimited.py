@@ -1,6 +1,5 @@
 """Read delimited text, plain or gzip, as columns of text."""
 
-import codecs
 import csv
 import io
 import re
@@ -15,6 +14,8 @@ import pyarrow.csv
 from roadpulse.errors import InputError
 from roadpulse.inputs.chunks import Chunk
 from roadpulse.inputs.columns import REQUIRED, Choice, assign, recognise
+from roadpulse.inputs.documents import line_too_long, open_text
+from roadpulse.limits import LONGEST_LINE_BYTES
 
 SEPARATORS = ",;\t|"
 HEAD_BYTES = 1 << 16
@@ -33,11 +34,13 @@ class Shape(NamedTuple):
 
 
 def read_delimited(path: str, choice: Choice, encoding: str) -> Iterator[Chunk]:
-    with _open(path, encoding) as stream:
+    with open_text(path, encoding) as stream:
         head = stream.read(HEAD_BYTES)
     lines = head.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n").split("\n")
     if b"\0" in head[:200]:
         raise InputError(f"{path} is not text in {encoding}; if a spreadsheet saved it, try --encoding utf-16.")
+    if len(lines) == 1 and len(head) == HEAD_BYTES:
+        raise InputError(f"The first line of {path} runs on for more than {HEAD_BYTES >> 10} kB, so it is no header.")
     if not any(line.strip() for line in lines):
         return
     shape = _find_shape(path, lines[:HEAD_LINES], choice)
@@ -50,7 +53,7 @@ def read_delimited(path: str, choice: Choice, encoding: str) -> Iterator[Chunk]:
         return "skip"
 
     names = [str(place) for place in range(shape.width)]
-    with _open(path, encoding) as stream:
+    with open_text(path, encoding) as stream:
         reader = pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
@@ -77,12 +80,8 @@ def read_delimited(path: str, choice: Choice, encoding: str) -> Iterator[Chunk]:
         yield _ragged_rows(path, ragged, shape)
 
 
-def _open(path: str, encoding: str) -> pa.NativeFile:
-    stream = pa.input_stream(path, compression="gzip" if path.lower().endswith(".gz") else None)
-    return pa.transcoding_input_stream(stream, codecs.lookup(encoding).name, "utf-8")
-
-
 def _split(line: str, separator: str) -> list[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE_BYTES))
     return next(csv.reader(io.StringIO(line, newline=""), delimiter=separator, skipinitialspace=True), [])
 
 
@@ -110,6 +109,11 @@ def _find_shape(path: str, lines: list[str], choice: Choice) -> Shape:
 
 
 def _regular_rows(path: str, batch: pa.RecordBatch, rows: np.ndarray, shape: Shape, encoding: str) -> Chunk:
+    if (
+        batch.nbytes > LONGEST_LINE_BYTES
+        and np.sum([*map(pc.binary_length, batch.columns)], axis=0).max() > LONGEST_LINE_BYTES
+    ):
+        raise line_too_long(path)
     for column in batch.columns:
         if b"\n" in memoryview(column.buffers()[2] or b"").tobytes():
             for place in pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist():
@@ -118,7 +122,7 @@ def _regular_rows(path: str, batch: pa.RecordBatch, rows: np.ndarray, shape: Sha
         columns = {role: batch.column(place).cast(pa.string()) for role, place in shape.places.items()}
     except pa.ArrowInvalid as problem:
         raise InputError(f"{path} is not text in {encoding}; name its encoding, as in --encoding cp1252.") from problem
-    return Chunk(columns, rows, [], _time_name(shape))
+    return Chunk(columns, rows, _time_name(shape))
 
 
 def _ragged_rows(path: str, ragged: list[tuple[int, str]], shape: Shape) -> Chunk:
@@ -126,13 +130,15 @@ def _ragged_rows(path: str, ragged: list[tuple[int, str]], shape: Shape) -> Chun
     good, broken = [], []
     for number, text in ragged:
         _refuse_open_quote(path, number, text, shape)
+        if len(text) > LONGEST_LINE_BYTES:
+            raise line_too_long(path)
         values = _split(text, shape.separator)
         if len(values) > max(shape.places.values()) and not "".join(values[shape.width :]).strip():
             good.append((number, values))
         elif "".join(values).strip():
-            broken.append((number, text))
+            broken.append((number, "wrong_column_count", text))
     columns = {role: pa.array([row[place] for _, row in good], pa.string()) for role, place in shape.places.items()}
-    return Chunk(columns, np.array([number for number, _ in good], np.int64), broken, _time_name(shape))
+    return Chunk(columns, np.array([number for number, _ in good], np.int64), _time_name(shape), broken)
 
 
 def _time_name(shape: Shape) -> str:

@@ -3,13 +3,30 @@
 import glob
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from roadpulse.errors import InputError
+from roadpulse.limits import DEEPEST_FOLDERS
 
-LOG_ENDINGS = (".csv", ".tsv", ".tab", ".txt", ".log", ".dat", ".parquet", ".pq")
+LOG_ENDINGS = (
+    ".csv",
+    ".tsv",
+    ".tab",
+    ".txt",
+    ".log",
+    ".dat",
+    ".parquet",
+    ".pq",
+    ".jsonl",
+    ".ndjson",
+    ".json",
+    ".gpx",
+    ".xlsx",
+)
 
 
 class Source(NamedTuple):
@@ -17,6 +34,11 @@ class Source(NamedTuple):
     path: str
     size: int
     time_name: str = ""  # of a table; a file names its own
+    origin: str = ""  # of a copy
+
+    @property
+    def name(self) -> str:
+        return self.origin or self.path
 
     def is_at(self, root: str) -> bool:
         """Whether this host has the file under that folder."""
@@ -30,11 +52,15 @@ def find_sources(inputs: Iterable[str | Path], named_by_file: bool) -> tuple[lis
     for given in inputs:
         paths = list(_expand(str(given), passed_over))
         if not paths:
-            raise InputError(f"{given} holds no logs: expected files that end in .csv, .tsv, .txt, .gz or .parquet.")
+            raise InputError(f"{given} holds no logs: expected files that end in {', '.join(LOG_ENDINGS)}.")
         for path in paths:
             source = _identify(path, named_by_file)
             sources.setdefault(source.source_id, source)
     return list(sources.values()), passed_over
+
+
+def is_remote(given: str | Path) -> bool:
+    return bool(re.match(r"(?!file:)[a-z][a-z0-9+.-]+://", str(given)))
 
 
 def vehicle_of(path: str) -> str:
@@ -42,8 +68,7 @@ def vehicle_of(path: str) -> str:
 
 
 def _expand(given: str, passed_over: list[str]) -> Iterator[Path]:
-    if "://" in given:
-        raise InputError(f"Cannot read {given.partition('://')[0]}:// addresses; give files, or a cassandra:// table.")
+    given = unquote(re.sub(r"^file:(//(localhost)?)?", "", given)) if given.startswith("file:/") else given
     given = os.path.expanduser(given)
     matches = [given] if os.path.lexists(given) else sorted(glob.glob(given, recursive=True))
     if not matches:
@@ -52,6 +77,10 @@ def _expand(given: str, passed_over: list[str]) -> Iterator[Path]:
         if not os.path.isdir(match):
             yield Path(match).absolute()
         for folder, inner, names in os.walk(match, followlinks=True):
+            if len(Path(folder).relative_to(match).parts) > DEEPEST_FOLDERS:
+                raise InputError(
+                    f"The folders in {match} lie more than {DEEPEST_FOLDERS} deep, or a link runs in a circle."
+                )
             inner[:] = sorted(name for name in inner if not _is_hidden(name) and not _is_store(Path(folder, name)))
             for name in sorted(name for name in names if not _is_hidden(name)):
                 if name.lower().removesuffix(".gz").endswith(LOG_ENDINGS):

@@ -25,6 +25,12 @@ def read_numbers(column: pa.Array) -> Array:
     return pc.if_else(pc.match_substring_regex(text, NUMBER), text, None).cast(pa.float64()).to_numpy(False)
 
 
+def is_blank(column: pa.Array) -> Array:
+    """Also the words by which programs say that there is no number."""
+    text = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.string()))).fill_null("")
+    return pc.is_in(text, pa.array(["", "nan", "na", "n/a", "null", "none"])).to_numpy(zero_copy_only=False)
+
+
 def to_wgs84(x: Array, y: Array, crs: str | None) -> tuple[Array, Array]:
     if crs is None:
         return x, y

@@ -1,153 +1,200 @@
-"""Turn one file into raw rows and rejects. Every row that is not blank becomes one or the other."""
+"""Turn one source's columns into raw rows, readings and rejects. Every row that is not blank is accounted for."""
 
 import codecs
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from roadpulse.channels import Channel, channels_of
 from roadpulse.compiled import Array
 from roadpulse.errors import InputError, SettingsError
 from roadpulse.inputs.chunks import Chunk
-from roadpulse.inputs.clocks import both_readings, settle_repeated_hour
-from roadpulse.inputs.columns import REQUIRED, parse_choice, plain
-from roadpulse.inputs.delimited import read_delimited
+from roadpulse.inputs.clocks import both_readings, settle_repeated_hours
+from roadpulse.inputs.columns import CHANNEL, Choice, parse_choice, plain
 from roadpulse.inputs.files import Source, vehicle_of
-from roadpulse.inputs.parquet import read_parquet
-from roadpulse.inputs.positions import read_numbers, to_wgs84
+from roadpulse.inputs.positions import is_blank, read_numbers, to_wgs84
+from roadpulse.inputs.readings import as_maps, as_series, read_channel
+from roadpulse.inputs.shapes import split_points, split_trips
 from roadpulse.inputs.times import EARLIEST_MS, LATEST_MS, NO_TIME, TimeReader
+from roadpulse.limits import LONGEST_ID
 from roadpulse.tables import SCHEMAS, TIME
 
 REJECT_HINTS = {
     "wrong_column_count": "check the separator, and that values which contain it are quoted",
+    "bad_json": "each line must be one JSON object",
     "no_vehicle": "name the vehicle's column with --columns vehicle_id=NAME",
+    "long_id": "name the vehicle's column with --columns vehicle_id=NAME",
     "bad_time": "times need a date and a time of day, as in 2024-03-05 08:15:00, or epoch seconds",
     "absurd_year": "times must lie between 1990 and 2099",
+    "missing_points": "a trip with points left out has no times for the others",
     "bad_position": "positions must be plain numbers",
     "zero_position": "the receiver had no fix",
     "swapped_position": "latitude and longitude look swapped, which --columns lon=NAME,lat=NAME puts right",
     "not_degrees": "if these are projected metres, name their system, as in --crs EPSG:3857",
     "skipped_hour": "the clocks skipped that time, so check --input-timezone",
     "repeated_hour": "the clocks showed that time twice, and the order of the rows does not tell which is meant",
+    "no_reading": "the row has neither a position nor a number in any of the --channels",
 }
+# What else becomes of a row: it is a fix, or only readings. A bad reading is listed beside its row's other values.
+KEPT, READINGS_ONLY, BAD_READING = "kept", "readings_only", "bad_reading"
 LONGEST_REJECT_TEXT = 1000
-Tables = dict[str, pa.Table]
+
+Tables = dict[str, Any]  # raw, rejects, readings, and counts
 
 
 @dataclass(frozen=True)
 class Reading:
     """How files are read. A file that was ingested with another reading is read again."""
 
-    zone: str = "UTC"
+    zone: str = "UTC"  # empty where nothing tells
     columns: str | None = None
     date_order: str | None = None
     crs: str | None = None
     encoding: str = "utf-8"
+    polyline_step_s: float = 15.0
+    channels: str | None = None
 
     def __post_init__(self) -> None:
-        parse_choice(self.columns)
+        self.choice  # noqa: B018 - a mistake is named now
         to_wgs84(np.zeros(2), np.zeros(2), self.crs)
         try:
             codecs.lookup(self.encoding)
         except LookupError as problem:
             raise SettingsError(f"--encoding: there is no encoding {self.encoding!r}.") from problem
 
+    @cached_property
+    def channel_list(self) -> list[Channel]:
+        return channels_of(self.channels)
+
+    @cached_property
+    def choice(self) -> Choice:
+        return parse_choice(self.columns, [channel.name for channel in self.channel_list])
+
     def __str__(self) -> str:
         return json.dumps(asdict(self))
 
 
-def read_source(source: Source, reading: Reading, root: str = "") -> Iterator[Tables]:
-    """`root` is the folder under which a shipped copy lies."""
-    choice, path = parse_choice(reading.columns), root + source.path
-    try:
-        with open(path, "rb") as file:
-            is_parquet = file.read(4) == b"PAR1"
-        chunks = read_parquet(path, choice) if is_parquet else read_delimited(path, choice, reading.encoding)
-        yield from RowReader(source, reading).read(chunks)
-    except (OSError, UnicodeError, pa.ArrowException) as problem:
-        raise InputError(f"Cannot read {source.path}: {str(problem).splitlines()[0].rstrip('.')}.") from problem
-
-
 class RowReader:
-    def __init__(self, source: Source, reading: Reading) -> None:
+    def __init__(self, source: Source, reading: Reading, channels: Sequence[Channel] | None = None) -> None:
         self.source, self.reading = source, reading
-        self.times = TimeReader(source.path, reading.date_order)
+        self.channels = reading.channel_list if channels is None else channels
+        self.times = TimeReader(source.name, reading.date_order)
         self.in_repeated_hour: list[pa.Table] = []
 
     def read(self, chunks: Iterable[Chunk]) -> Iterator[Tables]:
         for chunk in chunks:
             if chunk.broken:
-                rows, texts = zip(*chunk.broken, strict=True)
-                yield {"rejects": self._rejects(np.array(rows), ["wrong_column_count"] * len(rows), pa.array(texts))}
+                rows, reasons, texts = zip(*chunk.broken, strict=True)
+                yield self._rejects(np.array(rows), reasons, pa.array(texts))
             if len(chunk.rows):
-                yield from self._read_chunk(chunk)
+                yield from self._read_chunk(split_points(chunk) if "point" in chunk.columns else chunk)
         if self.in_repeated_hour:
-            yield from self._settle_repeated_hours()
+            settled, lost, texts = settle_repeated_hours(pa.concat_tables(self.in_repeated_hour), self.reading.zone)
+            yield self._kept(settled)
+            yield self._rejects(lost, ["repeated_hour"] * len(lost), texts)
 
     def _read_chunk(self, chunk: Chunk) -> Iterator[Tables]:
-        columns = chunk.columns
-        named = columns.get("vehicle_id", pa.repeat(vehicle_of(self.source.path), len(chunk.rows)))
+        chunk, point = split_trips(chunk) if "polyline" in chunk.columns else (chunk, None)
+        columns, size = chunk.columns, len(chunk.rows)
+        named = columns["vehicle_id"] if "vehicle_id" in columns else pa.repeat(vehicle_of(self.source.path), size)
         vehicle = pc.utf8_trim_whitespace(named.cast(pa.string())).fill_null("")
-        x, y = read_numbers(columns["lon"]), read_numbers(columns["lat"])
-        lon, lat = to_wgs84(x, y, self.reading.crs)
-        written, is_local = self.times.read(_with_date(columns))
+        early, late, time_faults = self._read_times(chunk, point)
+        lon, lat, place_faults = self._read_places(chunk)
+        readings = {c.name: read_channel(c, columns[CHANNEL + c.name], self.source.name) for c in self.channels}
+        id_size = pc.utf8_length(vehicle).to_numpy()
+        faults = {"no_vehicle": id_size == 0, "long_id": id_size > LONGEST_ID, **time_faults}
+        is_lost, is_misplaced = (np.logical_or.reduce(list(some.values())) for some in (faults, place_faults))
+        has_reading = np.logical_or.reduce([np.zeros(size, bool), *(~np.isnan(values) for values in readings.values())])
+        if readings:
+            is_placeless = np.logical_and.reduce(
+                [is_blank(columns.get(axis, pa.nulls(size))) for axis in ("lon", "lat")]
+            )
+            faults["no_reading"] = is_placeless & ~has_reading
+            place_faults = {reason: fault & ~is_placeless for reason, fault in place_faults.items()}
+        faults |= place_faults
+        is_bad = np.logical_or.reduce(list(faults.values()))
+
+        # A wrong position costs the fix, and not the readings beside it.
+        rows = pa.table({
+            "vehicle_id": vehicle, "time": pa.array(np.where(is_lost, 0, early) * 1000, TIME), "late_ms": late,
+            "lon": np.where(is_misplaced, np.nan, lon), "lat": lat, "row": chunk.rows, "is_rejected": is_bad,
+            **{CHANNEL + name: values for name, values in readings.items()},
+        })  # fmt: skip
+        is_used = ~is_lost & (~is_misplaced | has_reading)
+        if (twice := is_used & (early != late)).any():
+            self.in_repeated_hour.append(rows.filter(twice))
+        yield self._kept(rows if (is_used & ~twice).all() else rows.filter(is_used & ~twice))
+
+        unread = [np.isnan(values) & ~is_blank(columns[CHANNEL + name]) for name, values in readings.items()]
+        faults[BAD_READING] = np.logical_or.reduce([np.zeros(size, bool), *unread])
+        if (listed := is_bad | faults[BAD_READING]).any():
+            yield self._reject_rows(chunk, listed, faults, point)
+
+    def _read_times(self, chunk: Chunk, point: Array | None) -> tuple[Array, Array, dict[str, Array]]:
+        """The earlier and the later moment that each time can mean."""
+        written, is_local = self.times.read(_with_date(chunk.columns))
         in_range = (written >= EARLIEST_MS) & (written < LATEST_MS)
         early, late = written.copy(), written.copy()
         if (is_local := is_local & in_range).any():
             zone = "UTC" if "utc" in plain(chunk.time_name) else self.reading.zone
+            if not zone:
+                raise InputError(
+                    f"The times in {self.source.name} name no zone, and no position tells; give --timezone."
+                )
             early[is_local], late[is_local] = both_readings(written[is_local], zone)
+        faults = {"bad_time": written == NO_TIME, "absurd_year": ~in_range, "skipped_hour": early == NO_TIME}
+        if point is None:
+            return early, late, faults
+        if "missing" in chunk.columns:
+            faults["missing_points"] = chunk.columns["missing"].to_numpy(zero_copy_only=False)
+        since_ms = np.rint(point * 1000 * self.reading.polyline_step_s).astype(np.int64)
+        return early + since_ms, late + since_ms, faults
+
+    def _read_places(self, chunk: Chunk) -> tuple[Array, Array, dict[str, Array]]:
+        x, y = (read_numbers(chunk.columns.get(axis, pa.nulls(len(chunk.rows)))) for axis in ("lon", "lat"))
+        lon, lat = to_wgs84(x, y, self.reading.crs or chunk.crs)
         faults = {
-            "no_vehicle": pc.equal(vehicle, "").to_numpy(zero_copy_only=False),
-            "bad_time": written == NO_TIME,
-            "absurd_year": ~in_range,
             "bad_position": ~np.isfinite(x) | ~np.isfinite(y),
             "zero_position": (x == 0) & (y == 0),
             "swapped_position": (abs(lat) > 90) & (abs(lat) <= 180) & (abs(lon) <= 90),
             "not_degrees": ~((abs(lat) <= 90) & (abs(lon) <= 180)),
-            "skipped_hour": early == NO_TIME,
         }
-        is_bad = np.logical_or.reduce(list(faults.values()))
-        time = pa.array(np.where(is_bad, 0, early) * 1000, TIME)
-        raw = pa.table(
-            [vehicle, time, lon, lat, np.full(len(lon), self.source.source_id), chunk.rows], schema=SCHEMAS["raw"]
-        )
-        if (twice := ~is_bad & (early != late)).any():
-            self.in_repeated_hour.append(raw.append_column("late_ms", [late]).filter(twice))
-        yield {"raw": raw.filter(~is_bad & ~twice) if (is_bad | twice).any() else raw}
-        if is_bad.any():
-            values = [
-                columns[role].filter(is_bad).cast(pa.string()).fill_null("") for role in REQUIRED if role in columns
-            ]
-            text = pc.binary_join_element_wise(*values, ",")
-            reasons = np.select([fault[is_bad] for fault in faults.values()], list(faults), "")
-            is_blank = pc.match_substring_regex(text, r"^[\s,]*$")
-            yield {"rejects": self._rejects(chunk.rows[is_bad], reasons, text).filter(pc.invert(is_blank))}
+        return lon, lat, faults
 
-    def _settle_repeated_hours(self) -> Iterator[Tables]:
-        held = pa.concat_tables(self.in_repeated_hour).sort_by("row")
-        frame = held.to_pandas().assign(early_ms=held["time"].cast(pa.int64()).to_numpy() // 1000)
-        wall = frame.time.dt.tz_convert(self.reading.zone).dt.tz_localize(None)
-        frame["wall_ms"] = wall.dt.as_unit("ms").astype(np.int64)
-        settled = np.empty(len(frame), np.int64)
-        for _, rows in frame.groupby(["vehicle_id", frame.time.dt.year]):
-            settled[rows.index] = settle_repeated_hour(
-                *(rows[n].to_numpy() for n in ("wall_ms", "early_ms", "late_ms", "lon", "lat"))
-            )
-        known = settled != NO_TIME
-        raw = held.drop_columns("late_ms").filter(known).set_column(1, "time", pa.array(settled[known] * 1000, TIME))
-        lost = frame[~known]
-        texts = [",".join(map(str, row)) for row in zip(lost.vehicle_id, wall[~known], lost.lon, lost.lat, strict=True)]
-        rejects = self._rejects(lost.row.to_numpy(), ["repeated_hour"] * len(lost), pa.array(texts, pa.string()))
-        yield {"raw": raw, "rejects": rejects}
+    def _kept(self, rows: pa.Table) -> Tables:
+        is_fix, source_id = ~np.isnan(rows["lon"].to_numpy()), self.source.source_id
+        fixes, names = rows if is_fix.all() else rows.filter(is_fix), [channel.name for channel in self.channels]
+        columns = [*fixes.select(["vehicle_id", "time", "lon", "lat"]).columns, as_maps(fixes, names)]
+        raw = pa.table([*columns, np.full(len(fixes), source_id), fixes["row"]], schema=SCHEMAS["raw"])
+        placeless = int((~is_fix & ~rows["is_rejected"].to_numpy()).sum())
+        counts = {KEPT: len(raw)} | ({READINGS_ONLY: placeless, f"{source_id}": placeless} if placeless else {})
+        return {"raw": raw, "counts": counts} | ({"readings": as_series(rows, names, source_id)} if names else {})
 
-    def _rejects(self, rows: Array, reasons: Array | list[str], text: pa.Array) -> pa.Table:
-        origin = [np.full(len(rows), self.source.source_id), pa.repeat(self.source.path, len(rows)), rows]
-        return pa.table(
-            [*origin, reasons, pc.utf8_slice_codeunits(text, 0, LONGEST_REJECT_TEXT)], schema=SCHEMAS["rejects"]
-        )
+    def _reject_rows(self, chunk: Chunk, listed: Array, faults: dict[str, Array], point: Array | None) -> Tables:
+        shown: list[str] = [role for role in ("vehicle_id", "date", "time", "lon", "lat") if role in chunk.columns]
+        shown += [CHANNEL + channel.name for channel in self.channels]
+        values = (chunk.columns[role].filter(listed).cast(pa.string()).fill_null("") for role in shown)
+        text = pc.binary_join_element_wise(*values, ",")
+        is_row = ~pc.match_substring_regex(text, r"^[\s,]*$").to_numpy(zero_copy_only=False)
+        if point is not None:
+            text = pc.binary_join_element_wise("point", pa.array(point[listed] + 1).cast(pa.string()), "of", text, " ")
+        reasons = np.select([fault[listed] for fault in faults.values()], list(faults), "")
+        return self._rejects(chunk.rows[listed][is_row], reasons[is_row].tolist(), text.filter(is_row))
+
+    def _rejects(self, rows: Array, reasons: Sequence[str], text: pa.Array) -> Tables:
+        origin = [np.full(len(rows), self.source.source_id), pa.repeat(self.source.name, len(rows)), rows]
+        text = pc.utf8_slice_codeunits(text, 0, LONGEST_REJECT_TEXT)
+        names, counts = np.unique(reasons, return_counts=True)
+        return {
+            "rejects": pa.table([*origin, list(reasons), text], schema=SCHEMAS["rejects"]),
+            "counts": dict(zip(names.tolist(), counts.tolist(), strict=True)),
+        }
 
 
 def _with_date(columns: dict[str, pa.Array]) -> pa.Array:

@@ -1,7 +1,6 @@
 """Files and tables to raw rows. A file is read by one task."""
 
 import heapq
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -15,46 +14,50 @@ from pyspark.sql import functions as F
 from roadpulse.errors import InputError
 from roadpulse.inputs.chunks import Chunk
 from roadpulse.inputs.files import Source
-from roadpulse.inputs.rows import Reading, RowReader, read_source
+from roadpulse.inputs.formats import read_source
+from roadpulse.inputs.rows import Reading, RowReader
 from roadpulse.inputs.survey import SAMPLE_SIZE, Sample, check_rejects
-from roadpulse.layers.batches import Batches, Result, Tables, count_table, run_pass, unpack
+from roadpulse.layers.passes import Pass, Result, Tables, run_pass
 from roadpulse.layers.shipping import Shipped, ship_copies
+from roadpulse.mapping import Batches
 from roadpulse.spark import to_pandas
-from roadpulse.tables import SCHEMAS, TEXT
+from roadpulse.tables import SCHEMAS, SERIES, TEXT
 
 TASK_BYTES = 48 << 20
 FAULTS = pa.schema({"message": TEXT})
-OUTPUTS = {"raw": SCHEMAS["raw"], "rejects": SCHEMAS["rejects"], "faults": FAULTS}
+OUTPUTS = {"raw": SCHEMAS["raw"], "rejects": SCHEMAS["rejects"], "readings": SERIES, "faults": FAULTS}
 
 
 @dataclass(frozen=True)
 class Ingested(Result):
     raw: DataFrame
     rejects: DataFrame
-    rows: dict[str, int]  # "kept", and the rejects by reason
+    readings: DataFrame
+    rows: dict[str, int]  # by what became of them
+    readings_only: dict[int, int]  # by source
 
 
 def ingest_sources(
     spark: SparkSession, files: Sequence[Source], frames: Mapping[Source, DataFrame], reading: Reading
 ) -> Ingested:
     """Read everything now, so that a fault anywhere is named before a row is stored."""
-    passes = [run_pass(frame, partial(_read_frame, source, reading), **OUTPUTS) for source, frame in frames.items()]
+    passes = [run_pass(rows, partial(_read_frame, source, reading), None, **OUTPUTS) for source, rows in frames.items()]
     if files:
         passes.append(_pass_over_files(spark, files, reading, None))
     rows = Result(tuple(passes)).counts()
     if rows.get("unseen"):  # the executors do not share the driver's disk
-        passes.pop().unpersist()
+        passes.pop().release()
         passes.append(_pass_over_files(spark, files, reading, ship_copies(spark, [Path(file.path) for file in files])))
         rows = Result(tuple(passes)).counts()
-    raw, rejects, faults = (reduce(DataFrame.union, (unpack(packed, name) for packed in passes)) for name in OUTPUTS)
-    result = Ingested(tuple(passes), raw, rejects, rows)
+    raw, rejects, readings, faults = (
+        reduce(DataFrame.union, (each.table(name) for each in passes)) for name in OUTPUTS
+    )
+    readings_only = {int(name): rows.pop(name) for name in list(rows) if name.isdigit()}
+    result = Ingested(tuple(passes), raw, rejects, readings, rows, readings_only)
     try:
         if rows.get("faults") or rows.get("unseen"):
             raise InputError(faults.agg(F.min("message")).collect()[0][0] or "An input file changed while it was read.")
-        reasons = {reason: count for reason, count in rows.items() if reason != "kept"}
-        if sum(reasons.values()) > rows.get("kept", 0):
-            examples = [row.asDict() for row in rejects.dropDuplicates(["reason"]).collect()]
-            check_rejects(rows.get("kept", 0), reasons, pa.Table.from_pylist(examples))
+        check_rejects(rows, lambda: pa.Table.from_pandas(to_pandas(rejects.dropDuplicates(["reason"]))))
     except InputError:
         result.release()
         raise
@@ -67,12 +70,10 @@ def sample_positions(rows: DataFrame) -> Sample:
     return Sample(chosen.lon.to_numpy(float), chosen.lat.to_numpy(float))
 
 
-def _pass_over_files(
-    spark: SparkSession, files: Sequence[Source], reading: Reading, copies: Shipped | None
-) -> DataFrame:
+def _pass_over_files(spark: SparkSession, files: Sequence[Source], reading: Reading, copies: Shipped | None) -> Pass:
     shares = _deal(files, spark.sparkContext.defaultParallelism)
     work = partial(_read_files, spark.sparkContext.broadcast(shares), reading, copies)
-    return run_pass(spark.range(0, len(shares), 1, len(shares)), work, **OUTPUTS)
+    return run_pass(spark.range(0, len(shares), 1, len(shares)), work, None, **OUTPUTS)
 
 
 def _deal(sources: Sequence[Source], cores: int) -> list[list[Source]]:
@@ -93,29 +94,23 @@ def _read_files(
     sources = [source for batch in batches for task in batch["id"].to_pylist() for source in shares.value[task]]
     root = str(copies.path()) if copies else ""
     if all(source.is_at(root) for source in sources):
-        yield from _counted((tables for source in sources for tables in read_source(source, reading, root)), root)
+        yield from _guarded((tables for source in sources for tables in read_source(source, reading, root)), root)
     else:
-        yield {"counts": count_table({"unseen": 1})}
+        yield {"counts": {"unseen": 1}}
 
 
 def _read_frame(source: Source, reading: Reading, batches: Batches) -> Iterator[Tables]:
     def chunks() -> Iterator[Chunk]:
         for batch in batches:
             columns = {role: batch[role] for role in batch.schema.names if role != "row"}
-            yield Chunk(columns, batch["row"].to_numpy(), [], source.time_name)
+            yield Chunk(columns, batch["row"].to_numpy(), source.time_name)
 
-    return _counted(RowReader(source, reading).read(chunks()))
+    return _guarded(RowReader(source, reading).read(chunks()))
 
 
-def _counted(parts: Iterable[Tables], root: str = "") -> Iterator[Tables]:
-    """Pass the rows on, then their counts. A fault travels as a row too, to reach the user without a trace."""
-    rows: Counter[str] = Counter()
+def _guarded(parts: Iterable[Tables], root: str = "") -> Iterator[Tables]:
+    """A fault travels as a row, to reach the user without a trace."""
     try:
-        for tables in parts:
-            rows["kept"] += len(tables.get("raw", ()))
-            rows.update(tables["rejects"]["reason"].to_pylist() if "rejects" in tables else ())
-            yield tables
+        yield from parts
     except InputError as problem:
-        rows["faults"] = 1
-        yield {"faults": pa.table([[str(problem).replace(root, "")]], schema=FAULTS)}
-    yield {"counts": count_table(rows)}
+        yield {"faults": pa.table([[str(problem).replace(root, "")]], schema=FAULTS), "counts": {"faults": 1}}

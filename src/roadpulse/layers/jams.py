@@ -20,7 +20,7 @@ _EVENT = {"vehicle_id": TEXT, "start_ms": LONG, "end_ms": LONG, **dict.fromkeys(
 HALTS = pa.schema({**_EVENT, **dict.fromkeys(HEADING, REAL), "pace_s": REAL, "inner_fixes": LONG})
 MOVES = pa.schema({**_EVENT, **dict.fromkeys(WAY, REAL)})
 
-LONGEST_JAM_MS = 30 * 60_000
+LONGEST_JAM_MS, LONGEST_HALT_MS = 30 * 60_000, 3 * 3_600_000
 LONGEST_MOVE_M, SLOWEST_MOVE_MS = 900.0, 3.0
 QUEUE_M, SAME_SPOT_M, SAME_ROAD_M = 150.0, 50.0, 30.0
 SAME_WAY = 0.5  # the cosine of 60 degrees
@@ -65,19 +65,23 @@ def find_jams(queued: DataFrame, halts: DataFrame, moves: DataFrame) -> DataFram
     return queued.join(at_stands.select(*key).union(passed.select(*_of("a", key))), key, "left_anti")
 
 
-def join_tours(tours: DataFrame, stops: DataFrame, jams: DataFrame) -> tuple[DataFrame, DataFrame]:
-    """The tours on both sides of a jam become one, and the jam is no stop."""
+def join_tours(tours: DataFrame, stops: DataFrame, jams: DataFrame) -> tuple[DataFrame, DataFrame, DataFrame]:
+    """The tours on both sides of a jam become one, and the jam is no stop. Returns tours, stops and jams."""
     start, end = (F.timestamp_millis(f"{name}_ms").alias("start") for name in ("start", "end"))
     marked = tours.join(jams.select("vehicle_id", end, "inner_fixes"), ["vehicle_id", "start"], "left")
     so_far = Window.partitionBy("vehicle_id").orderBy("first_fix").rowsBetween(Window.unboundedPreceding, 0)
     numbered = marked.withColumn("number", F.count_if(F.col("inner_fixes").isNull()).over(so_far))
     joined = numbered.groupBy("vehicle_id", "number").agg(
+        F.bit_xor("tour_id").alias("tour_id"),
         *(F.min(name).alias(name) for name in ("start", "first_fix")),
         *(F.max(name).alias(name) for name in ("end", "last_fix")),
         F.sum(F.col("fixes") + F.coalesce("inner_fixes", F.lit(0))).alias("fixes"),
     )
-    parked = stops.join(jams.select("vehicle_id", start), ["vehicle_id", "start"], "left_anti")
-    return joined, parked.select(*SCHEMAS["stops"].names)
+    parked, jammed = (
+        stops.join(jams.select("vehicle_id", start), ["vehicle_id", "start"], how).select(*SCHEMAS["stops"].names)
+        for how in ("left_anti", "left_semi")
+    )
+    return joined, parked, jammed
 
 
 def _near(halts: DataFrame, others: DataFrame, radius_m: float, before_ms: int, after_ms: int) -> DataFrame:

@@ -5,44 +5,60 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
-from roadpulse.cache import map_arrays
-from roadpulse.layers.batches import Batches
+from roadpulse.compiled import Array
+from roadpulse.layers.blobs import BLOCKS, deal, gather, to_blobs
 from roadpulse.layers.matching import read_paths
-from roadpulse.layers.shipping import Shipped, ship_arrays
+from roadpulse.layers.passes import Pass
+from roadpulse.layers.shipping import SharedArrays, Shipped
+from roadpulse.mapping import Batches, map_batches
 from roadpulse.roads.network import Roads, open_roads
 from roadpulse.routing.timing import tallies
 from roadpulse.routing.timing.habits import Habits
-from roadpulse.routing.timing.learning import LEAST_LATE, Totals, learn
+from roadpulse.routing.timing.learning import LEAST_LATE, Totals, learn, learn_spells
 from roadpulse.routing.timing.tallies import Tally
-from roadpulse.spark import to_pandas
-from roadpulse.tables import INT, LONG
+from roadpulse.spark import shuffle_tasks
 
-TALLIES = pa.schema({"kind": INT, "key": LONG, "first": LONG, "second": LONG})
+# The key's low bits hold the kind of tally.
+TALLY = np.dtype([("key", "<i8"), ("first", "<i8"), ("second", "<i8")])
+KIND_BITS = 3
+PARTITIONS_A_TASK = 16  # each task's tallies are as large as the map, so there are few tasks
 
 
-def learn_habits(paths: DataFrame, roads: Roads, roads_file: Shipped, *, by_hour: bool = True) -> Habits:
+def learn_habits(
+    matched: Pass, roads: Roads, roads_file: Shipped, *, by_hour: bool = True, known: Habits | None = None
+) -> Habits:
+    """Given habits that are known already, only these paths' jams are learned."""
+    spark = matched.packed.sparkSession
+    tasks = max(spark.sparkContext.defaultParallelism, shuffle_tasks(spark) // PARTITIONS_A_TASK)
+    paths = matched.table("paths", tasks)
+
     def count(round_: int, habits: Habits) -> Totals:
-        work = partial(_tally, roads_file, ship_arrays(paths.sparkSession, habits._asdict()), round_)
-        rows = paths.select("steps", "anchors").mapInArrow(work, from_arrow_schema(TALLIES))
-        sums = rows.groupBy("kind", "key").agg(F.sum("first").alias("first"), F.sum("second").alias("second"))
-        totals = to_pandas(sums.where((F.col("kind") != tallies.LATE) | (F.col("first") >= LEAST_LATE))).astype(
-            np.int64
-        )
-        kinds = {kind: totals[totals.kind == kind].sort_values("key") for kind in tallies.KINDS}
-        return {kind: Tally(kind, t.key.to_numpy(), t[["first", "second"]].to_numpy()) for kind, t in kinds.items()}
+        work = partial(_tally, roads_file, SharedArrays.of(spark, habits._asdict()), round_, tasks)
+        blocks = map_batches(paths, work, BLOCKS).repartition(tasks, "part")
+        sums = b"".join(row.records for row in map_batches(blocks, _add_up, BLOCKS).collect())
+        totals = np.frombuffer(sums, TALLY)
+        totals = totals[np.argsort(totals["key"], kind="stable")]
+        kinds = ((kind, totals[totals["key"] % (1 << KIND_BITS) == kind]) for kind in tallies.KINDS)
+        return {k: Tally(k, t["key"] >> KIND_BITS, np.column_stack([t["first"], t["second"]])) for k, t in kinds}
 
-    return learn(roads, count, by_hour=by_hour)
-
-
-def open_habits(file: Shipped) -> Habits:
-    return Habits(**map_arrays(file.path()))
+    return learn(roads, count, by_hour=by_hour) if known is None else learn_spells(known, count)
 
 
-def _tally(roads_file: Shipped, habits_file: Shipped, round_: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+def _tally(
+    roads_file: Shipped, habits: SharedArrays, round_: int, tasks: int, batches: Batches
+) -> Iterator[pa.RecordBatch]:
     graph = open_roads(roads_file.path()).graph
-    for kind, keys, values in tallies.tally_round(graph, open_habits(habits_file), round_, map(read_paths, batches)):
-        yield pa.record_batch([np.full(len(keys), kind, np.int32), keys, *values.T], schema=TALLIES)
+    for kind, keys, values in tallies.tally_round(graph, Habits(**habits.arrays()), round_, map(read_paths, batches)):
+        yield deal(TALLY, keys, tasks, key=keys << KIND_BITS | kind, first=values[:, 0], second=values[:, 1])
+
+
+def _add_up(batches: Batches) -> Iterator[pa.RecordBatch]:
+    for records in gather(batches, TALLY):
+        ordered: Array = records[np.argsort(records["key"], kind="stable")]
+        first = np.flatnonzero(np.diff(ordered["key"], prepend=-1))
+        sums = ordered[first]
+        for name in ("first", "second"):
+            sums[name] = np.add.reduceat(ordered[name], first)
+        sums = sums[(sums["key"] % (1 << KIND_BITS) != tallies.LATE) | (sums["first"] >= LEAST_LATE)]
+        yield pa.record_batch([[0], to_blobs(np.array([0, len(sums)]), sums)], schema=BLOCKS)

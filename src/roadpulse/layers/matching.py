@@ -9,23 +9,14 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from roadpulse.cache import map_arrays
 from roadpulse.compiled import Array
 from roadpulse.geo import to_xyz
-from roadpulse.layers.batches import (
-    Batches,
-    Tables,
-    count_table,
-    group_firsts,
-    numbers,
-    rebatch,
-    require,
-    run_pass,
-    timestamps,
-)  # fmt: skip
+from roadpulse.layers.batches import group_firsts, numbers, rebatch, require, timestamps
 from roadpulse.layers.blobs import from_blobs, to_blobs
-from roadpulse.layers.shipping import Shipped
+from roadpulse.layers.passes import Pass, Tables, run_pass
+from roadpulse.layers.shipping import SharedArrays, Shipped
 from roadpulse.layers.tracks import as_track_rows
+from roadpulse.mapping import Batches
 from roadpulse.roads.arrays import firsts, ranges
 from roadpulse.roads.network import open_roads
 from roadpulse.routing.paths import ANCHOR, MATCHED, NO_ROUTE, STEP, UNMATCHED_REASONS, Paths, Router, Tours
@@ -39,21 +30,22 @@ SHORTEST_SILENCE_S = 10.0
 
 
 def match_tours(
-    fixes: DataFrame, tours: DataFrame, roads_file: Shipped, router: Router, costs_file: Shipped | None = None
-) -> DataFrame:
+    fixes: DataFrame, tours: DataFrame, roads_file: Shipped, router: Router, costs: SharedArrays | None = None
+) -> Pass:
     """A pass with the tables `paths`, `unmatched` and `breaks`."""
     require(tours, "tours", "vehicle_id", "tour_id", "start", "end", "first_fix", "last_fix")
     times = {"time_ms": "first_fix", "last_ms": "last_fix", "start_ms": "start", "end_ms": "end"}
     heads = tours.select("vehicle_id", "tour_id", *(F.unix_millis(name).alias(ms) for ms, name in times.items()))
     # A tour's row sorts just before its first fix, which spares a join on a range of time.
-    rows = as_track_rows(fixes, "fixes", "gap_s", "pace_s").drop("day").unionByName(heads, allowMissingColumns=True)
+    rows = as_track_rows(fixes, "fixes", "gap_s", "pace_s").withColumn("time_ms", F.unix_millis("time")).drop("time")
+    rows = rows.unionByName(heads, allowMissingColumns=True)
     if router.most_tasks:
         tasks = min(router.most_tasks, max(fixes.sparkSession.sparkContext.defaultParallelism, 2))
         rows, router = rows.repartition(tasks, "vehicle_id"), router.for_tasks(tasks)
     else:
         rows = rows.repartition("vehicle_id")
     rows = rows.sortWithinPartitions("vehicle_id", "time_ms", F.desc_nulls_last("tour_id"))
-    work = partial(_match, roads_file, router, costs_file)
+    work = partial(_match, roads_file, router, costs)
     return run_pass(rows, work, paths=PATHS, unmatched=SCHEMAS["unmatched"], breaks=SCHEMAS["breaks"])
 
 
@@ -61,10 +53,10 @@ def read_paths(batch: pa.RecordBatch) -> Paths:
     return Paths(*from_blobs(batch["steps"], STEP), *from_blobs(batch["anchors"], ANCHOR))
 
 
-def _match(roads_file: Shipped, router: Router, costs_file: Shipped | None, batches: Batches) -> Iterator[Tables]:
+def _match(roads_file: Shipped, router: Router, costs: SharedArrays | None, batches: Batches) -> Iterator[Tables]:
     roads = open_roads(roads_file.path())
-    if costs_file:
-        roads = replace(roads, graph=roads.graph._replace(**map_arrays(costs_file.path())))
+    if costs:
+        roads = replace(roads, graph=roads.graph._replace(**costs.arrays()))
     for batch in rebatch(batches, _last_tour):
         heads, fixes, tours = _gather_tours(batch)
         paths, rows, status = place_fixes(roads.graph, tours, router.route(tours, roads))
@@ -77,7 +69,7 @@ def _match(roads_file: Shipped, router: Router, costs_file: Shipped | None, batc
             "paths": pa.table([*fixes.select(["vehicle_id", "tour_id"]).take(starts).columns, *blobs], schema=PATHS),
             "unmatched": _unmatched(fixes.filter(status != MATCHED), status[status != MATCHED]),
             "breaks": _breaks(fixes, status, ends[:-1], starts[1:], tour_of),
-            "counts": count_table(dict(zip(STATUS_NAMES.to_pylist(), counts, strict=True))),
+            "counts": dict(zip(STATUS_NAMES.to_pylist(), counts.tolist(), strict=True)),
         }
 
 

@@ -3,30 +3,34 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
+from roadpulse.compiled import Array
 from roadpulse.geo import to_lon_lat
-from roadpulse.layers.batches import Batches, Result, timestamps, unpack
-from roadpulse.layers.learning import learn_habits, open_habits
+from roadpulse.layers.batches import timestamps
+from roadpulse.layers.learning import learn_habits
 from roadpulse.layers.matching import match_tours, read_paths
-from roadpulse.layers.shipping import Shipped, ship, ship_arrays
-from roadpulse.roads.network import Roads, open_roads
+from roadpulse.layers.passes import Result
+from roadpulse.layers.shipping import SharedArrays, Shipped, ship
+from roadpulse.mapping import Batches, map_batches
+from roadpulse.roads.network import Graph, Roads, open_roads
 from roadpulse.routing.matcher import Matcher
 from roadpulse.routing.paths import Router
 from roadpulse.routing.placing import points_along
-from roadpulse.routing.timing.habits import no_habits
+from roadpulse.routing.timing.habits import Habits, no_habits
 from roadpulse.routing.timing.learning import learn_costs
 from roadpulse.routing.timing.sharing import share_time
 from roadpulse.routing.timing.stops import STOP_KINDS
 from roadpulse.tables import SCHEMAS
+from roadpulse.window import utc_day
 
 SPARSE_S = 45
-LEAST_SPARSE_FIXES, REHEARSAL_FIXES = 1000, 500_000
+LEAST_SPARSE_FIXES, ENOUGH_SPARSE_FIXES, REHEARSAL_FIXES = 1000, 10_000, 500_000
 
 
 @dataclass(frozen=True)
@@ -35,63 +39,97 @@ class Routed(Result):
     stops: DataFrame  # those inside tours
     unmatched: DataFrame
     breaks: DataFrame
+    habits: Habits
+
+
+class Rehearsal(NamedTuple):
+    """The tours that begin up to `last_day` and end by `reach_day`. The digest changes when any of them does."""
+
+    last_day: int
+    reach_day: int
+    fixes: int
+    digest: int
 
 
 def route(
     fixes: DataFrame, tours: DataFrame, roads: Roads, router: Router | None = None, *, learn: bool = True
 ) -> Routed:
     """Match the tours, with the built-in matcher unless given another. Without `learn`, time goes by free-flow time."""
-    spark, router = fixes.sparkSession, router or Matcher()
+    router = router or Matcher()
     router.check(roads)
-    roads_file = ship(spark, roads.file)
-    costs_file = _rehearse(fixes, tours, roads, roads_file, router) if learn and not router.uses_own_costs else None
-    matched = match_tours(fixes, tours, roads_file, router, costs_file)
-    paths = unpack(matched, "paths")
-    habits = learn_habits(paths, roads, roads_file) if learn else no_habits(roads.graph)
-    files = roads_file, ship_arrays(spark, habits._asdict())
+    plan = plan_rehearsal(tours) if learn and not router.uses_own_costs else None
+    cost_s = rehearse(plan, fixes, tours, roads, router) if plan else None
+    return route_tours(fixes, tours, roads, router, cost_s, learn=learn)
+
+
+def route_tours(
+    fixes: DataFrame, tours: DataFrame, roads: Roads, router: Router, cost_s: Array | None, *,
+    learn: bool, known: Habits | None = None,
+) -> Routed:  # fmt: skip
+    spark = fixes.sparkSession
+    roads_file, costs = ship(spark, roads.file), None if cost_s is None else SharedArrays.of(spark, {"cost_s": cost_s})
+    matched = match_tours(fixes, tours, roads_file, router, costs)
+    habits = learn_habits(matched, roads, roads_file, known=known) if learn else no_habits(roads.graph)
+    files, paths = (roads_file, SharedArrays.of(spark, habits._asdict())), matched.table("paths")
     # Timing twice costs less than keeping the traversals, which are many, for the sake of the stops.
-    traversals = paths.mapInArrow(partial(_traversals, *files), from_arrow_schema(SCHEMAS["traversals"]))
-    stops = paths.mapInArrow(partial(_stops, *files), from_arrow_schema(SCHEMAS["stops"]))
-    return Routed((matched,), traversals, stops, unpack(matched, "unmatched"), unpack(matched, "breaks"))
+    traversals, stops = (map_batches(paths, partial(_timed, *files, t), SCHEMAS[t]) for t in ("traversals", "stops"))
+    return Routed((matched,), traversals, stops, matched.table("unmatched"), matched.table("breaks"), habits)
 
 
-def _rehearse(fixes: DataFrame, tours: DataFrame, roads: Roads, roads_file: Shipped, router: Router) -> Shipped | None:
-    """Where legs are sparse, match some vehicles first, to learn which roads the fleet prefers."""
+def plan_rehearsal(tours: DataFrame) -> Rehearsal | None:
+    """The first days that hold enough sparse legs. Later days change no route, so they can be added one by one."""
     tour_s = (F.unix_millis("last_fix") - F.unix_millis("first_fix")) / 1000
-    is_sparse = tour_s >= SPARSE_S * (F.col("fixes") - 1)
-    total, sparse = tours.agg(F.sum("fixes"), F.sum(F.when(is_sparse, F.col("fixes")))).collect()[0]
-    if not sparse or sparse < max(LEAST_SPARSE_FIXES, total / 20):
-        return None
-    is_chosen = F.pmod(F.xxhash64("vehicle_id"), F.lit(total)) < REHEARSAL_FIXES
-    matched = match_tours(fixes.where(is_chosen), tours.where(is_chosen), roads_file, router)
-    habits = learn_habits(unpack(matched, "paths"), roads, roads_file, by_hour=False)
-    matched.unpersist()
-    return ship_arrays(fixes.sparkSession, {"cost_s": learn_costs(roads, habits)})
+    sparse_fixes = F.when(tour_s >= SPARSE_S * (F.col("fixes") - 1), F.col("fixes")).otherwise(0)
+    days = tours.groupBy(utc_day("first_fix")).agg(
+        F.max(utc_day("last_fix")), F.sum("fixes"), F.sum(sparse_fixes), F.bit_xor("tour_id")
+    )
+    plan, sparse = Rehearsal(0, 0, 0, 0), 0
+    for day, reach_day, fixes, more_sparse, digest in sorted(days.collect()):
+        plan = Rehearsal(day, max(plan.reach_day, reach_day), plan.fixes + fixes, plan.digest ^ digest)
+        sparse += more_sparse
+        if sparse >= max(ENOUGH_SPARSE_FIXES, plan.fixes / 20):
+            break
+    return plan if sparse >= max(LEAST_SPARSE_FIXES, plan.fixes / 20) else None
 
 
-def _traversals(roads_file: Shipped, habits_file: Shipped, batches: Batches) -> Iterator[pa.RecordBatch]:
-    roads, habits = open_roads(roads_file.path()), open_habits(habits_file)
+def rehearse(plan: Rehearsal, fixes: DataFrame, tours: DataFrame, roads: Roads, router: Router) -> Array:
+    """Match some vehicles first, to learn which roads the fleet prefers. Returns each segment's cost."""
+    is_chosen = F.pmod(F.xxhash64("vehicle_id"), F.lit(plan.fixes)) < REHEARSAL_FIXES
+    fixes = fixes.where(is_chosen & (utc_day("time") <= plan.reach_day))
+    roads_file = ship(fixes.sparkSession, roads.file)
+    matched = match_tours(fixes, tours.where(is_chosen & (utc_day("first_fix") <= plan.last_day)), roads_file, router)
+    try:
+        return learn_costs(roads, learn_habits(matched, roads, roads_file, by_hour=False))
+    finally:
+        matched.release()
+
+
+def _timed(roads_file: Shipped, learned: SharedArrays, table: str, batches: Batches) -> Iterator[pa.RecordBatch]:
+    roads, habits = open_roads(roads_file.path()), Habits(**learned.arrays())
     for batch in batches:
-        rows, _ = share_time(roads.graph, habits, read_paths(batch))
-        columns = [
-            *batch.select(["vehicle_id", "tour_id"]).take(rows["path"]).columns,
-            roads.labels.segment_id[rows["segment"]],
-            timestamps(rows["enter_ms"]),
-            timestamps(rows["exit_ms"]),
-            np.minimum(rows["metres"] / roads.graph.length_m[rows["segment"]], 1).round(6),
-            rows["metres"].round(3),
-            rows["fixes"],
-            rows["inferred"].astype(bool),
-        ]
-        yield pa.record_batch(columns, schema=SCHEMAS["traversals"])
+        rows, stops = share_time(roads.graph, habits, read_paths(batch))
+        tours = batch.select(["vehicle_id", "tour_id"])
+        yield _traversals(roads, tours, rows) if table == "traversals" else _stops(roads.graph, tours, stops)
 
 
-def _stops(roads_file: Shipped, habits_file: Shipped, batches: Batches) -> Iterator[pa.RecordBatch]:
-    graph, habits = open_roads(roads_file.path()).graph, open_habits(habits_file)
+def _traversals(roads: Roads, tours: pa.RecordBatch, rows: Array) -> pa.RecordBatch:
+    columns = [
+        *tours.take(rows["path"]).columns,
+        roads.labels.segment_id[rows["segment"]],
+        timestamps(rows["enter_ms"]),
+        timestamps(rows["exit_ms"]),
+        np.minimum(rows["metres"] / roads.graph.length_m[rows["segment"]], 1).round(6),
+        rows["metres"].round(3),
+        rows["fixes"],
+        rows["inferred"].astype(bool),
+        (rows["inferred"] | rows["sparse"]) == 0,
+    ]
+    return pa.record_batch(columns, schema=SCHEMAS["traversals"])
+
+
+def _stops(graph: Graph, tours: pa.RecordBatch, stops: Array) -> pa.RecordBatch:
     kinds = pa.array([STOP_KINDS.get(code) for code in range(max(STOP_KINDS) + 1)])
-    for batch in batches:
-        _, stops = share_time(graph, habits, read_paths(batch))
-        place = to_lon_lat(points_along(graph, stops["segment"].copy(), stops["along_m"].copy()))
-        columns = [batch["vehicle_id"].take(stops["path"]), timestamps(stops["start_ms"]), timestamps(stops["end_ms"])]
-        columns += [*np.round(place, 7), kinds.take(stops["kind"]), np.zeros(len(stops), bool)]
-        yield pa.record_batch(columns, schema=SCHEMAS["stops"])
+    place = to_lon_lat(points_along(graph, stops["segment"].copy(), stops["along_m"].copy()))
+    columns = [*tours.take(stops["path"]).columns, timestamps(stops["start_ms"]), timestamps(stops["end_ms"])]
+    columns += [*np.round(place, 7), kinds.take(stops["kind"]), np.zeros(len(stops), bool), np.zeros(len(stops), int)]
+    return pa.record_batch([*columns, pa.nulls(len(stops))], schema=SCHEMAS["stops"])

@@ -8,11 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 
 from roadpulse.compiled import Array
-from roadpulse.layers.batches import Batches
 from roadpulse.layers.shipping import Shipped, ship
+from roadpulse.mapping import Batches, map_batches
 from roadpulse.roads.arrays import firsts, ranges
 from roadpulse.roads.network import Roads, open_roads
 from roadpulse.roads.tags import ROAD_CLASSES
@@ -24,7 +23,7 @@ TASK_SEGMENTS = 50_000
 def segments(spark: SparkSession, roads: Roads) -> DataFrame:
     """One row for each road between two junctions, in each direction that cars may drive. `geometry` is WKB."""
     numbers = spark.range(0, len(roads), 1, -(-len(roads) // TASK_SEGMENTS))
-    return numbers.mapInArrow(partial(_describe_all, ship(spark, roads.file)), from_arrow_schema(SCHEMAS["segments"]))
+    return map_batches(numbers, partial(_describe_all, ship(spark, roads.file)), SCHEMAS["segments"])
 
 
 def _describe_all(roads_file: Shipped, batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -1,4 +1,4 @@
-"""Send files to every executor, once."""
+"""Send files and arrays to every executor, once."""
 
 import tarfile
 import tempfile
@@ -6,13 +6,13 @@ import uuid
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 from weakref import WeakKeyDictionary
 
-from pyspark import SparkContext, SparkFiles
+from pyspark import Broadcast, SparkContext, SparkFiles
 from pyspark.sql import SparkSession
 
-from roadpulse.cache import Array, save_arrays
+from roadpulse.cache import Array
 
 _shipped: WeakKeyDictionary[SparkContext, set[str]] = WeakKeyDictionary()
 
@@ -33,11 +33,20 @@ def ship(spark: SparkSession, file: Path) -> Shipped:
     return Shipped(file.name)
 
 
-def ship_arrays(spark: SparkSession, arrays: Mapping[str, Array]) -> Shipped:
-    """For `map_arrays` to open."""
-    file = scratch_folder() / f"arrays-{uuid.uuid4().hex}.arrow"
-    save_arrays(file, arrays)
-    return ship(spark, file)
+class SharedArrays(NamedTuple):
+    """Spark frees a broadcast that is no longer used, and never a shipped file, which suits what runs learn."""
+
+    broadcast: Broadcast[dict[str, Array]]
+
+    @classmethod
+    def of(cls, spark: SparkSession, arrays: Mapping[str, Array]) -> Self:
+        return cls(spark.sparkContext.broadcast(dict(arrays)))
+
+    def arrays(self) -> dict[str, Array]:
+        """Read-only like a map's, as a kernel is compiled anew for each kind of array."""
+        for values in self.broadcast.value.values():
+            values.flags.writeable = False
+        return self.broadcast.value
 
 
 def ship_copies(spark: SparkSession, files: Iterable[Path]) -> Shipped:

@@ -3,6 +3,8 @@
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from roadpulse.measures.formulas import excess_s
+
 
 def is_public(min_vehicles: int) -> Column:
     return F.col("vehicles") >= min_vehicles
@@ -14,5 +16,5 @@ def count_withheld(cells: DataFrame, min_vehicles: int) -> dict[str, int]:
 
 
 def delay_s() -> Column:
-    """The time that a cell's passes took beyond what the same distance takes at the road's free-flow speed."""
-    return F.greatest(F.col("time_s") - 3.6 * F.col("distance_m") / F.col("free_kmh"), F.lit(0.0))
+    excess = excess_s(F.col("time_s"), F.col("distance_m"), F.col("free_flow_kmh"))
+    return F.when(excess < 0, 0.0).otherwise(excess)

@@ -1,6 +1,7 @@
-"""The documents of the two search indexes, and their mappings."""
+"""The documents of the search indexes, and their mappings."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -8,17 +9,28 @@ import shapely
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from roadpulse.mapping import Batches, map_batches
+from roadpulse.periods import DAY_NAMES
 from roadpulse.publish.cells import delay_s, is_public
-from roadpulse.tables import WHOLE_DAY
+from roadpulse.tables import LONG, TEXT
 
-WEEKDAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-POINT_FIELDS = {
+_PLACED = {
     "segment_id": "keyword",  # as a number it would lose digits in a browser
     "name": "keyword", "road_class": "keyword", "location": "geo_point", "bin_start": "date", "local_hour": "byte",
-    "weekday": "keyword", "passes": "long", "vehicles": "long", "distance_m": "double", "time_s": "double",
-    "speed_kmh": "double", "delay_s": "double",
+    "weekday": "keyword", "vehicles": "long", "written": "date",
 }  # fmt: skip
-LINE_FIELDS = POINT_FIELDS | {"geometry": "geo_shape", "span": "keyword"}
+_TIMES = {"passes": "long", **dict.fromkeys(("distance_m", "time_s", "speed_kmh", "delay_s"), "double")}
+_READINGS = {
+    "channel": "keyword",
+    "unit": "keyword",
+    "count": "long",
+    **dict.fromkeys(("mean", "min", "max"), "double"),
+}
+FIELDS = {
+    "points": _PLACED | _TIMES,
+    "lines": _PLACED | _TIMES | {"geometry": "geo_shape", "span": "keyword"},
+    "readings": _PLACED | _READINGS,
+}
 ONE_BIN, ALL_TIME = "bin", "all"
 
 
@@ -30,18 +42,33 @@ def mapping(fields: dict[str, str]) -> dict[str, Any]:
 def point_documents(segment_times: DataFrame, segments: DataFrame, zone: str, min_vehicles: int) -> DataFrame:
     """`id` and `json` for each segment and bin."""
     cells = _timed(segment_times, zone).where(is_public(min_vehicles))
-    return _as_json(cells.join(segments, "segment_id"), POINT_FIELDS)
+    return _as_json(cells.join(segments, "segment_id"), FIELDS["points"])
 
 
 def line_documents(
-    segment_times: DataFrame, segment_periods: DataFrame, segments: DataFrame, zone: str, min_vehicles: int
+    segment_times: DataFrame, whole_days: DataFrame, segments: DataFrame, zone: str, min_vehicles: int
 ) -> DataFrame:
     """The same with the road's line, and one more for each segment over all time."""
     bins = _timed(segment_times, zone).withColumn("span", F.lit(ONE_BIN))
-    whole = segment_periods.where(F.col("period") == WHOLE_DAY).withColumn("span", F.lit(ALL_TIME))
+    whole = whole_days.drop("free_flow_kmh").withColumn("span", F.lit(ALL_TIME))
     cells = bins.unionByName(whole, allowMissingColumns=True).where(is_public(min_vehicles))
-    shapes = segments.select("segment_id", "geometry").mapInArrow(_as_text, "segment_id long, geometry string")
-    return _as_json(cells.join(segments.drop("geometry"), "segment_id").join(shapes, "segment_id"), LINE_FIELDS)
+    shapes = map_batches(
+        segments.select("segment_id", "geometry"), _as_text, pa.schema({"segment_id": LONG, "geometry": TEXT})
+    )
+    return _as_json(cells.join(segments.drop("geometry"), "segment_id").join(shapes, "segment_id"), FIELDS["lines"])
+
+
+def reading_documents(
+    segment_readings: DataFrame, units: Mapping[str, str | None], segments: DataFrame, zone: str, min_vehicles: int
+) -> DataFrame:
+    """One for each segment, bin and channel, so that a channel's name is a value and never a field."""
+    unit_of = F.create_map(
+        *(F.lit(text).cast("string") for pair in ({"": None} | dict(units)).items() for text in pair)
+    )
+    cells = _timed(segment_readings, zone).where(is_public(min_vehicles)).join(segments, "segment_id")
+    return _as_json(
+        cells.withColumn("unit", F.try_element_at(unit_of, "channel")), FIELDS["readings"], F.md5("channel")
+    )
 
 
 def _timed(cells: DataFrame, zone: str) -> DataFrame:
@@ -50,22 +77,23 @@ def _timed(cells: DataFrame, zone: str) -> DataFrame:
     return cells.withColumns(
         {
             "local_hour": F.pmod(local_hours, F.lit(24)),
-            "weekday": F.array(*map(F.lit, WEEKDAYS))[weekday],
+            "weekday": F.array(*(F.lit(name.title()) for name in DAY_NAMES))[weekday],
         }
     ).withColumn("bin_start", F.unix_millis("bin_start"))
 
 
-def _as_json(cells: DataFrame, fields: dict[str, str]) -> DataFrame:
+def _as_json(cells: DataFrame, fields: dict[str, str], *more_id: Column) -> DataFrame:
     made: dict[str, Column] = {
         "segment_id": F.col("segment_id").cast("string"),
+        "written": F.lit(time.time_ns() // 1_000_000),
         "location": F.array("lon", "lat"),
         "delay_s": F.round(delay_s(), 3),
     }
     document = F.to_json(F.struct(*(made.get(name, F.col(name)).alias(name) for name in fields)))
-    return cells.select(F.concat_ws("-", "segment_id", "bin_start").alias("id"), document.alias("json"))
+    return cells.select(F.concat_ws("-", "segment_id", "bin_start", *more_id).alias("id"), document.alias("json"))
 
 
-def _as_text(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _as_text(batches: Batches) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         lines = shapely.from_wkb(batch["geometry"].to_numpy(zero_copy_only=False))
         # The server refuses a line that has no two distinct points.

@@ -27,8 +27,8 @@ class Extent(NamedTuple):
     end_ms: int
 
 
-def saved_objects(points: str, lines: str | None, extent: Extent) -> list[Saved]:
-    """`points` and `lines` are the aliases. Ids follow from them, so an import replaces the one before."""
+def saved_objects(points: str, lines: str | None, extent: Extent, readings: str | None = None) -> list[Saved]:
+    """`points`, `lines` and `readings` are the aliases. Ids follow from them, so an import replaces the one before."""
     maps = {
         "density": ("Traffic density", points, [_heatmap("Passes", "passes")]),
         "delay": ("Delay", points, [_heatmap("Seconds of delay", "delay_s")]),
@@ -38,7 +38,7 @@ def saved_objects(points: str, lines: str | None, extent: Extent) -> list[Saved]
         maps = {"speed": ("Road speeds", lines, layers), **maps}
     views = [
         _saved("index-pattern", f"{alias}-view", {"title": alias, "name": alias, "timeFieldName": "bin_start"})
-        for alias in filter(None, (points, lines))
+        for alias in filter(None, (points, lines, readings))
     ]
     drawn = [
         _map(f"{points}-{key}", f"{title} ({points})", f"{alias}-view", layers, extent)

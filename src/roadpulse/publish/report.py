@@ -3,93 +3,60 @@
 import base64
 import gzip
 import json
+from functools import cache
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import jinja2
 import numpy as np
-import pandas as pd
-import shapely
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
-from roadpulse.publish.cells import count_withheld, is_public
-from roadpulse.spark import to_pandas
-from roadpulse.summary import THRESHOLD_SOURCES, Summary, replace_text
-from roadpulse.tables import HOUR_COLUMNS, WHOLE_DAY
+from roadpulse.analysis.study import Study
+from roadpulse.compiled import Array
+from roadpulse.publish.page_data import page_data
+from roadpulse.settings import Settings
+from roadpulse.summary import THRESHOLD_SOURCES, summarise
 
-PERIODS = [*HOUR_COLUMNS, WHOLE_DAY]
-TILES_PER_DEGREE = 50
-SIMPLIFY_DEGREES = 1e-5
+SCRIPTS = ("data", "scales", "state", "charts", "map", "road", "lists", "devices", "controls")
 
 
-def write_report(
-    file: Path,
-    summary: Summary,
-    min_vehicles: int,
-    segments: DataFrame,
-    segment_periods: DataFrame,
-    histogram: DataFrame,
-) -> dict[str, Any]:
-    """Returns what the summary says about the report."""
-    facts = count_withheld(segment_periods.where(F.col("period") != WHOLE_DAY), min_vehicles)
-    public = segment_periods.where(is_public(min_vehicles) & F.col("speed_kmh").isNotNull())
-    cells = to_pandas(public.select("segment_id", "period", "passes", "distance_m", "time_s", "speed_kmh"))
-    roads = to_pandas(_roads_around(segments, public)).sort_values("segment_id", ignore_index=True)
-    data = _pack_roads(roads, cells) | {
-        "histogram": to_pandas(histogram).sort_values("bucket_s").to_dict("list"),
-        "thresholdS": summary["threshold_s"],
-    }
-    page = files(__package__) / "page"
+def drawn_with(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in ("min_vehicles", "units", "basemap")}
+
+
+def draw_report(study: Study) -> tuple[str, dict[str, Any]]:
+    """The page, and what the summary says about it."""
+    about, arrays, facts = page_data(study)
+    summary, page, tiles = summarise(study.ledger), files(__package__) / "page", urlsplit(study.settings.basemap)
+    about |= {"units": study.settings.units, "basemap": study.settings.basemap, "zone": study.zone}
     html = jinja2.Template((page / "report.html").read_text("utf-8"), autoescape=True).render(
         summary=summary | facts,
-        threshold_source=THRESHOLD_SOURCES[summary["threshold_from"]],
-        is_empty=cells.empty,
+        threshold_source=THRESHOLD_SOURCES.get(summary.get("threshold_from", "")),
+        is_empty=not about["names"],
+        tile_host=f"{tiles.scheme}://{tiles.netloc}",
         style=(page / "report.css").read_text("utf-8"),
-        script=(page / "report.js").read_text("utf-8"),
-        library=_packed((files("pydeck") / "nbextension/static/index.js").read_bytes()),
-        data=_packed(json.dumps(data, separators=(",", ":")).encode()),
+        script="\n".join((page / f"{name}.js").read_text("utf-8") for name in SCRIPTS),
+        library=_library(),
+        data=_packed(_bundle(about, arrays)),
     )
-    replace_text(file, html)
-    return {**facts, "report": str(file)}
+    return html, facts
 
 
-def _roads_around(segments: DataFrame, public: DataFrame) -> DataFrame:
-    """The roads near those with a speed. They stand in for a base map, which would need the network."""
-    tiled = segments.withColumns({f"tile_{axis}": F.floor(F.col(axis) * TILES_PER_DEGREE) for axis in ("lon", "lat")})
-    tiles = tiled.join(public, "segment_id", "left_semi").select("tile_lon", "tile_lat").distinct()
-    near = tiled.join(F.broadcast(tiles), ["tile_lon", "tile_lat"], "left_semi")
-    return near.select("segment_id", "name", "road_class", "geometry")
+@cache
+def _library() -> str:
+    return _packed((files("pydeck") / "nbextension/static/index.js").read_bytes())
 
 
-def _pack_roads(roads: pd.DataFrame, cells: pd.DataFrame) -> dict[str, Any]:
-    """Columns of small whole numbers, which compress well. Roads with a speed come first."""
-    lines = shapely.simplify(shapely.from_wkb(roads["geometry"].to_numpy(object)), SIMPLIFY_DEGREES)
-    has_speed = roads.segment_id.isin(cells.segment_id).to_numpy()
-    is_drawn = has_speed | ~pd.Series(shapely.to_wkb(shapely.normalize(lines))).duplicated().to_numpy()
-    order = np.concatenate([np.flatnonzero(has_speed), np.flatnonzero(is_drawn & ~has_speed)])
-    points = np.rint(shapely.get_coordinates(lines[order]) * 1e6).astype(np.int64)
-    measured = roads[has_speed]
-    cells = cells.assign(road=pd.Index(measured.segment_id).get_indexer(cells.segment_id)).sort_values("road")
-    periods = [cells[cells.period == period] for period in PERIODS]
-    return {
-        "sizes": shapely.get_num_coordinates(lines[order]).tolist(),
-        "steps": np.diff(points, axis=0, prepend=0).ravel().tolist(),
-        "names": measured["name"].fillna("").tolist(),
-        "classes": measured.road_class.tolist(),
-        "periods": [
-            {
-                "roadSteps": np.diff(period.road, prepend=0).tolist(),
-                "kmh": period.speed_kmh.round().astype(int).tolist(),
-                "passes": period.passes.tolist(),
-                "fleetKmh": round(3.6 * period.distance_m.sum() / period.time_s.sum(), 1) if len(period) else None,
-            }
-            for period in periods
-        ],
-    }
+def _bundle(about: dict[str, Any], arrays: dict[str, Array]) -> bytes:
+    """The length of a JSON text, that text, and the arrays with their bytes sorted by rank, which packs well."""
+    listing = [[name, values.dtype.name, values.size] for name, values in arrays.items()]
+    text = json.dumps(about | {"arrays": listing}, separators=(",", ":"), allow_nan=False).encode()
+    planes = (
+        np.ravel(a).astype(a.dtype.newbyteorder("<")).view(np.uint8).reshape(-1, a.itemsize).T for a in arrays.values()
+    )
+    return b"".join([len(text).to_bytes(4, "little"), text, *(plane.tobytes() for plane in planes)])
 
 
 def _packed(content: bytes) -> str:
     """Base 64 cannot end the element that holds it, whatever a street is called."""
-    return base64.b64encode(gzip.compress(content, compresslevel=6, mtime=0)).decode()
+    return base64.b64encode(gzip.compress(content, compresslevel=5, mtime=0)).decode()

@@ -4,7 +4,7 @@ import base64
 import json
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,8 +16,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from roadpulse import web
+from roadpulse.days import DAY_MS, runs_of
 from roadpulse.errors import ServerError, SettingsError
-from roadpulse.publish.documents import LINE_FIELDS, POINT_FIELDS, mapping
+from roadpulse.mapping import Batches, map_batches
+from roadpulse.publish.documents import FIELDS, mapping
 from roadpulse.settings import Settings
 from roadpulse.values import parse_url
 
@@ -54,18 +56,20 @@ class Export:
 
     def __init__(self, server: Server, alias: str) -> None:
         self.server, self.client = server, server.client()
-        self.points, self.lines = alias, f"{alias}-lines"
+        self.aliases = {kind: alias if kind == "points" else f"{alias}-{kind}" for kind in FIELDS}
+        self.begun_ms = time.time_ns() // 1_000_000
         self.made: dict[str, str] = {}
         with closing(server.client(patient=False)) as client:
             client.send("GET", "/_cluster/health", expect=(200, 408))
-        for name in (self.points, self.lines):
+        for name in self.aliases.values():
             self._indexes_of(name)
 
-    def create(self, alias: str) -> bool:
+    def create(self, kind: str) -> bool:
         """False if the server cannot hold lines."""
+        alias = self.aliases[kind]
         index = f"{alias}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
         settings = {"refresh_interval": "-1", "auto_expand_replicas": "0-1"}
-        body = {"settings": settings, "mappings": mapping(LINE_FIELDS if alias == self.lines else POINT_FIELDS)}
+        body = {"settings": settings, "mappings": mapping(FIELDS[kind])}
         self.made[alias] = index
         status, answer = self.client.send("PUT", f"/{index}", expect=(200, 400), json=body)
         if status == 200 or "resource_already_exists" in str(answer):  # by our own first try
@@ -75,17 +79,42 @@ class Export:
             return False
         raise ServerError(f"{self.client.name} refuses the index {index}: {answer.get('error', {}).get('reason')}.")
 
-    def fill(self, alias: str, documents: DataFrame) -> int:
-        index = self.made[alias]
-        sent = sum(row.sent for row in documents.mapInArrow(partial(_send, self.server, index), "sent long").collect())
+    def fill(self, kind: str, documents: DataFrame) -> int:
+        index = self.made[self.aliases[kind]]
+        sent = self._send_all(index, documents)
         self.client.send("PUT", f"/{index}/_settings", json={"refresh_interval": None})
         self.client.send("POST", f"/{index}/_refresh")
         if (held := self.client.send("GET", f"/{index}/_count")[1]["count"]) != sent:
             raise ServerError(f"{self.client.name} holds {held:,} of the {sent:,} documents that it was sent.")
         return sent
 
+    def update(self, kind: str, documents: DataFrame, days: Collection[int]) -> None:
+        """In the published index, if there is one. What those days held before and no longer do is deleted."""
+        spans = [{"range": {"bin_start": {"gte": r.start * DAY_MS, "lt": r.stop * DAY_MS}}} for r in runs_of(days, 0)]
+        query = {
+            "bool": {
+                "filter": {"range": {"written": {"lt": self.begun_ms}}},
+                "should": spans,
+                "minimum_should_match": 1,
+            }
+        }
+        for index in self._indexes_of(self.aliases[kind]):
+            self._send_all(index, documents)
+            while True:
+                self.client.send("POST", f"/{index}/_refresh")
+                _, found = self.client.send(
+                    "POST", f"/{index}/_search", json={"query": query, "size": BULK_ROWS, "_source": False}
+                )
+                if not (stale := found["hits"]["hits"]):
+                    break
+                send_bulk(self.client, index, [json.dumps({"delete": {"_id": hit["_id"]}}) + "\n" for hit in stale])
+
+    def _send_all(self, index: str, documents: DataFrame) -> int:
+        counts = map_batches(documents, partial(_send, self.server, index), pa.schema({"sent": pa.int64()}))
+        return sum(row.sent for row in counts.collect())
+
     def publish(self) -> None:
-        old = {alias: self._indexes_of(alias) for alias in (self.points, self.lines)}
+        old = {alias: self._indexes_of(alias) for alias in self.aliases.values()}
         actions = [{"add": {"index": index, "alias": alias}} for alias, index in self.made.items()]
         actions += [{"remove_index": {"index": index}} for indexes in old.values() for index in indexes]
         self.client.send("POST", "/_aliases", json={"actions": actions})
@@ -108,7 +137,7 @@ class Export:
         return list(found) if status == 200 else []
 
 
-def _send(server: Server, index: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _send(server: Server, index: str, batches: Batches) -> Iterator[pa.RecordBatch]:
     sent = 0
     with closing(server.client()) as client:
         for batch in batches:
@@ -134,7 +163,7 @@ def send_bulk(client: web.Client, index: str, items: list[str]) -> None:
             return send_bulk(client, index, items[len(items) // 2 :])
         if not answer["errors"]:
             return None
-        results: list[dict[str, Any]] = [result["index"] for result in answer["items"]]
+        results: list[dict[str, Any]] = [result for item in answer["items"] for result in item.values()]
         if refused := next(
             (result for result in results if "error" in result and result["status"] not in web.BUSY), None
         ):

@@ -15,3 +15,11 @@ def ranges(starts: Array, sizes: Array, steps: Array | None = None) -> Array:
     first = firsts(sizes)
     within = np.arange(first[-1]) - np.repeat(first[:-1], sizes)
     return np.repeat(starts, sizes) + (within if steps is None else within * np.repeat(steps, sizes))
+
+
+def split_mix(state: Array) -> Array:
+    """SplitMix64. Stored ids depend on it, so it is spelled out and not left to a library's choice of hash."""
+    state = state + np.uint64(0x9E3779B97F4A7C15)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))

@@ -9,7 +9,8 @@ import pyarrow as pa
 from roadpulse.compiled import Array
 from roadpulse.errors import MapError
 from roadpulse.geo import to_xyz
-from roadpulse.roads.arrays import firsts, ranges
+from roadpulse.limits import MOST_SEGMENTS
+from roadpulse.roads.arrays import firsts, ranges, split_mix
 from roadpulse.roads.grid import build_grid
 from roadpulse.roads.network import Graph, Labels
 from roadpulse.roads.osm import Extract, read_extract
@@ -40,6 +41,8 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
     road = Road(*np.array(extract.roads, float)[links.way].T)
     is_open = np.column_stack([road.forward, road.backward]).astype(bool)
     link, backward = np.nonzero(is_open)
+    if len(link) > MOST_SEGMENTS:
+        raise MapError(f"{path} has more than {MOST_SEGMENTS:,} segments; cut it to where the fleet drives.")
     link_segments = np.where(is_open, np.cumsum(is_open).reshape(-1, 2) - 1, -1).astype(np.int32)
 
     link_way = np.array(extract.way_ids, np.int64)[links.way]
@@ -118,13 +121,5 @@ def _segment_ids(ends: Ends, second_node: Array) -> Array:
     rank[order] = np.arange(len(order)) - np.flatnonzero(is_new)[np.cumsum(is_new) - 1]
     state = np.zeros(len(order), np.uint64)
     for part in (ends.way, ends.from_node, ends.to_node, rank):
-        state = _split_mix(state ^ part.astype(np.uint64))
+        state = split_mix(state ^ part.astype(np.uint64))
     return (state >> np.uint64(1)).astype(np.int64)
-
-
-def _split_mix(state: Array) -> Array:
-    """SplitMix64. Stored ids depend on it, so it is spelled out and not left to a library's choice of hash."""
-    state = state + np.uint64(0x9E3779B97F4A7C15)
-    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return state ^ (state >> np.uint64(31))

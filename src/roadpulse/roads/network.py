@@ -15,6 +15,7 @@ from typing import NamedTuple
 from roadpulse.cache import cache_folder, map_arrays, save_arrays
 from roadpulse.compiled import Array
 from roadpulse.errors import MapError
+from roadpulse.limits import LARGEST_MAP_BYTES
 
 
 class Graph(NamedTuple):
@@ -78,6 +79,8 @@ class Roads:
 def load_roads(osm_file: str | Path) -> Roads:
     """The car roads of an .osm.pbf or .osm file, built on first use and then read from the cache."""
     path = Path(osm_file)
+    if path.is_file() and path.stat().st_size > LARGEST_MAP_BYTES:
+        raise MapError(f"{path} is larger than {LARGEST_MAP_BYTES >> 30} GB; cut it to where the fleet drives.")
     file = cache_folder("roads") / f"roads-{map_identity(path)[:20]}-{_builder_identity()[:8]}.arrow"
     if not file.exists():
         from roadpulse.roads.build import build_network  # noqa: PLC0415 - executors never need osmium

@@ -69,8 +69,13 @@ def estimate_noise(graph: Graph, tours: Tours, first: int, end: int, spots: Arra
 
 def distances_to_road(graph: Graph, lon: Array, lat: Array, radius_m: float) -> Array:
     """Metres from each position to the nearest road; infinite beyond the radius."""
+    return _distances(graph, as_points(lon, lat), radius_m)
+
+
+def as_points(lon: Array, lat: Array) -> Tours:
+    """Positions with no times, as the kernels take them."""
     nothing = np.zeros(0)
-    return _distances(graph, Tours(nothing, nothing, lon.copy(), lat.copy(), to_xyz(lon, lat), nothing), radius_m)
+    return Tours(nothing, nothing, lon.copy(), lat.copy(), to_xyz(lon, lat), nothing)
 
 
 @kernel

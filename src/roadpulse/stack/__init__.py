@@ -1,1 +1,1 @@
-"""Cassandra, GraphHopper and OpenSearch on this machine's loopback, with nothing but Java."""
+"""Cassandra, GraphHopper and OpenSearch on this machine's loopback, with nothing but Java; and Mosquitto."""

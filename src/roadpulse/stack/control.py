@@ -26,6 +26,7 @@ SERVERS = {
     "cassandra": Server(servers.cassandra, 9042, 7000, "cassandra://{host}:{port}/roadpulse"),
     "graphhopper": Server(servers.graphhopper, 8989, 8990, "http://{host}:{port}"),
     "opensearch": Server(servers.opensearch, 9200, 9300, "http://{host}:{port}"),
+    "mosquitto": Server(servers.mosquitto, 1883, 1883, "mqtt://{host}:{port}"),
 }
 
 
@@ -41,7 +42,7 @@ def usual_places(names: list[str], map_file: Path | None, port_offset: int = 0) 
 
 def up(places: Mapping[str, Place], progress: Progress) -> None:
     """Start what is not running and wait until it answers. If one fails, those started here are stopped again."""
-    if java_version() != 17:
+    if places.keys() - {"mosquitto"} and java_version() != 17:
         raise SetupError(f"Cassandra and OpenSearch run on Java 17: {HOW_TO_INSTALL}.")
     waiting: list[tuple[Daemon, Launch, dict[str, object]]] = []
     for name, place in places.items():

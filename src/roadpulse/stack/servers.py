@@ -6,7 +6,7 @@ import os
 import shutil
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -14,7 +14,7 @@ from typing import Any
 
 import requests
 
-from roadpulse.errors import SettingsError
+from roadpulse.errors import SettingsError, SetupError
 from roadpulse.java import java_command
 from roadpulse.stack.maven import Artifact, fetch
 from roadpulse.stack.process import Launch, is_listening
@@ -36,6 +36,7 @@ CASSANDRA_OPENS = """java.io java.nio java.math java.lang java.lang.module java.
     java.util.concurrent java.util.concurrent.atomic sun.nio.ch jdk.internal.loader jdk.internal.ref
     jdk.internal.reflect jdk.internal.math jdk.internal.module jdk.internal.util.jar"""
 NOBODY = 65534
+HOW_TO_GET_MOSQUITTO = "install it with apt install mosquitto, or brew install mosquitto"
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,21 @@ def opensearch(place: Place) -> Launch:
     shutil.copy(fetch(OPENSEARCH_GEO)[0], home / "modules/geo")
     (home / "modules/geo/plugin-descriptor.properties").write_text(GEO_MODULE)
     return launch_search_server(place, home, "opensearch", "OPENSEARCH")
+
+
+def mosquitto_command() -> str | None:
+    return shutil.which("mosquitto", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/usr/local/sbin"]))
+
+
+def mosquitto(place: Place) -> Launch:
+    if not (command := mosquitto_command()):
+        raise SetupError(f"Mosquitto is missing: {HOW_TO_GET_MOSQUITTO}.")
+    # Under root it would become a user who cannot reach the folder.
+    own = f"persistence_location {place.folder}/\n" + "user root\n" * (os.geteuid() == 0)
+    settings = replace(place, more_settings=own + place.more_settings).write_settings(
+        "mosquitto.conf", place.folder / "mosquitto.conf"
+    )
+    return Launch([command, "-c", settings], lambda: is_listening(place.host, place.port))
 
 
 def search_folder(place: Place) -> Path:

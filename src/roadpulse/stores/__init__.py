@@ -6,7 +6,7 @@ from roadpulse.errors import SettingsError
 from roadpulse.settings import Settings
 from roadpulse.stores.base import Store
 from roadpulse.stores.cassandra.store import CassandraStore
-from roadpulse.stores.parquet import ParquetStore
+from roadpulse.stores.folder.store import FolderStore
 
 
 def open_store(settings: Settings) -> Store:
@@ -16,4 +16,4 @@ def open_store(settings: Settings) -> Store:
         return CassandraStore(settings)
     if "://" in settings.store:
         raise SettingsError("--store must be a folder or cassandra://HOST[:PORT]/KEYSPACE.")
-    return ParquetStore(Path(settings.store).expanduser())
+    return FolderStore(Path(settings.store).expanduser())

@@ -7,11 +7,11 @@ only each day's outermost fixes, then judges the fixes on either side of midnigh
 import numpy as np
 
 from roadpulse.compiled import Array, kernel, lean_kernel
+from roadpulse.days import DAY_MS
 from roadpulse.geo import distance
 
 KEPT, REPEAT, SAME_TIME, SPIKE, SAME_PLACE = range(5)
 DROP_REASONS = {REPEAT: "repeat", SAME_TIME: "same_time", SPIKE: "spike", SAME_PLACE: "same_place"}
-DAY_MS = 86_400_000
 
 TOP_SPEED_MS = 55.0
 SPIKE_M = 80.0

@@ -12,6 +12,7 @@ LONGEST_SILENT_STOP_S = 3600.0  # after that the vehicle may have been anywhere
 TOWN_SPEED_MS = 12.0
 CREEP_MS = 3.0
 FARTHEST_SILENT_STOP_M = 1500.0
+APPROACH_M = 500.0
 DRIVING, PARKED, SILENT = range(3)
 
 
@@ -31,8 +32,9 @@ class Cut(NamedTuple):
     stop_is_open: Array  # nothing shows that the vehicle left
     stop_is_silent: Array  # the device was off for some of it
     stop_heading: Array  # of the way in, as a unit vector; NaN unless it was seen to drive in and out
+    stop_turn_deg: Array  # between the way there and the way on: 180 is straight back
+    stop_fixes: Array  # that belong to no tour
     is_driving: Array  # the leg that ends at each row
-    parked_fixes: int
     lone_fixes: int
 
 
@@ -51,15 +53,21 @@ def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: A
     in_stop = (leg == PARKED) | np.roll(leg == PARKED, -1)
     stop_xyz = _middles(stop_first, stop_last, xyz)
     is_passing = (leg[stop_first] == DRIVING) & (np.roll(leg, -1)[stop_last] == DRIVING)
+    arrival, departure = (
+        _bearings(rows, step, APPROACH_M, stop_xyz, leg, xyz) for rows, step in ((stop_first, -1), (stop_last, 1))
+    )
     return Cut(
         tours=Spans(tour_first, tour_last, leave_ms[tour_first], reach_ms[tour_last]),
         stops=Spans(stop_first, stop_last, reach_ms[stop_first], leave_ms[stop_last]),
         stop_xyz=stop_xyz,
-        stop_heading=np.where(is_passing[:, None], _headings(stop_first, stop_xyz, leg, xyz), np.nan),
+        stop_heading=np.where(is_passing[:, None], _bearings(stop_first, -1, RADIUS_M, stop_xyz, leg, xyz), np.nan),
+        stop_turn_deg=np.where(
+            is_passing, np.degrees(np.arccos((arrival * departure).sum(axis=1).clip(-1, 1))), np.nan
+        ),
+        stop_fixes=stop_last - stop_first + 1 - in_tour[stop_first] - in_tour[stop_last],
         stop_is_open=np.roll(leg, -1)[stop_last] == SILENT,
         stop_is_silent=silences[stop_last] > silences[stop_first],
         is_driving=leg == DRIVING,
-        parked_fixes=int((in_stop & ~in_tour).sum()),
         lone_fixes=int((~in_stop & ~in_tour).sum()),
     )
 
@@ -144,15 +152,16 @@ def _driving_ms(row: int, step: int, leg: Array, time_ms: Array, xyz: Array) -> 
 
 
 @kernel
-def _headings(first: Array, spots: Array, leg: Array, xyz: Array) -> Array:
-    headings = np.empty_like(spots)
-    for k in range(len(first)):
-        row = first[k]
-        while leg[row] == DRIVING and distance(xyz, row, spots, k) < RADIUS_M:
-            row -= 1
+def _bearings(ends: Array, step: int, reach_m: float, spots: Array, leg: Array, xyz: Array) -> Array:
+    """The direction of travel between each spot and the fix that far before it (step -1) or after it (step 1)."""
+    bearings, ahead = np.empty_like(spots), int(step > 0)
+    for k in range(len(ends)):
+        row = ends[k]
+        while row + ahead < len(leg) and leg[row + ahead] == DRIVING and distance(xyz, row, spots, k) < reach_m:
+            row += step
         for axis in range(3):
-            headings[k, axis] = (spots[k, axis] - xyz[row, axis]) / (distance(xyz, row, spots, k) + 1e-9)
-    return headings
+            bearings[k, axis] = step * (xyz[row, axis] - spots[k, axis]) / (distance(xyz, row, spots, k) + 1e-9)
+    return bearings
 
 
 @kernel

@@ -34,10 +34,23 @@ def learn(roads: Roads, count: Callable[[int, Habits], Totals], *, by_hour: bool
         totals = count(tallies.SPEEDS, habits)
         habits = _learn_places(roads, totals, _learn_cruising(roads, totals[tallies.CRUISED]))
     if habits.pace_s[0] and by_hour:
-        late = totals[tallies.LATE]
-        habits = habits._replace(spells=late.keys[late.values[:, 0] >= LEAST_LATE])
-        habits = _learn_hours(habits, count(tallies.HOURS, habits))
+        habits, totals = _find_spells(habits, totals[tallies.LATE], count)
+        habits = _learn_hours(habits, totals[tallies.WAITED])
     return habits
+
+
+def learn_spells(known: Habits, count: Callable[[int, Habits], Totals]) -> Habits:
+    """The same habits, with the jams of other paths."""
+    return _find_spells(known, count(tallies.SPEEDS, known)[tallies.LATE], count)[0] if known.pace_s[0] else known
+
+
+def _find_spells(habits: Habits, late: Tally, count: Callable[[int, Habits], Totals]) -> tuple[Habits, Totals]:
+    habits = habits._replace(spells=late.keys[late.values[:, 0] >= LEAST_LATE])
+    totals = count(tallies.HOURS, habits)
+    spells = totals[tallies.SPELLS]
+    were_late, on_time = spells.values.T
+    jammed = spells.keys[(were_late >= LEAST_LATE) & (were_late >= LATE_TO_ON_TIME * on_time)]
+    return habits._replace(spells=habits.spells[jammed]), totals
 
 
 def _learn_places(roads: Roads, totals: Totals, cruise_s: Array | None = None) -> Habits:
@@ -105,16 +118,13 @@ def _learn_cruising(roads: Roads, cruised: Tally) -> Array:
     return (graph.free_s * np.exp(log_factor)).astype(np.float32)
 
 
-def _learn_hours(habits: Habits, totals: Totals) -> Habits:
-    waited, spells = totals[tallies.WAITED], totals[tallies.SPELLS]
+def _learn_hours(habits: Habits, waited: Tally) -> Habits:
     shared_s, usual_s = np.zeros((2, *habits.hour_factor.shape))
     shared_s.flat[waited.keys], usual_s.flat[waited.keys] = waited.values.T / 1000
     factor = (shared_s.sum(1, keepdims=True) + SEGMENT_PRIOR_S) / (usual_s.sum(1, keepdims=True) + SEGMENT_PRIOR_S)
     factor = factor * (shared_s.sum(0) + HOUR_PRIOR_S) / ((usual_s * factor).sum(0) + HOUR_PRIOR_S)
     factor *= (shared_s + HOUR_PRIOR_S) / (usual_s * factor + HOUR_PRIOR_S)
-    late, on_time = spells.values.T
-    jammed = spells.keys[(late >= LEAST_LATE) & (late >= LATE_TO_ON_TIME * on_time)]
-    return habits._replace(hour_factor=factor.astype(np.float32), spells=habits.spells[jammed])
+    return habits._replace(hour_factor=factor.astype(np.float32))
 
 
 def learn_costs(roads: Roads, habits: Habits) -> Array:

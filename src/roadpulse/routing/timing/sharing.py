@@ -15,7 +15,7 @@ from roadpulse.routing.timing.stops import KNOT, LEG, judge_legs, spare_jams, ti
 TRAVERSAL = np.dtype(
     [
         ("path", "i8"), ("segment", "i8"), ("enter_ms", "i8"), ("exit_ms", "i8"), ("metres", "f8"), ("fixes", "i4"),
-        ("inferred", "u1"),
+        ("inferred", "u1"), ("sparse", "u1"),
     ],
     align=True,
 )  # fmt: skip
@@ -29,6 +29,7 @@ CAUGHT_WAITING_S = 10.0  # a fix in a queue shows that this vehicle waited there
 CAUGHT_PACE_S = 30.0
 EVEN_SHARE = 0.6  # of the usual waiting is spread as usual; long delays go to the few places that can cause them
 MOST_SPELLS_A_LEG = 4096
+DENSE_MS = 20_000
 
 
 @kernel
@@ -125,6 +126,7 @@ def _time_path(
             for i in range(last - step + 1):
                 rows[count]["metres"] += pieces[i]["metres"]
                 rows[count]["inferred"] |= knot["inferred"]
+                rows[count]["sparse"] |= knot["time_ms"] - start_ms > DENSE_MS
                 clock_s += pieces[i]["cruise_s"] + pieces[i]["wait_s"]
                 if step + i < last:
                     moment = min(start_ms + round(1000 * clock_s), knot["time_ms"])
@@ -140,7 +142,8 @@ def _time_path(
 
 @lean_kernel
 def _enter(row: Record, path: int, segment: int, time_ms: int) -> None:
-    row["path"], row["segment"], row["enter_ms"], row["metres"], row["inferred"] = path, segment, time_ms, 0.0, 0
+    row["path"], row["segment"], row["enter_ms"], row["metres"] = path, segment, time_ms, 0.0
+    row["inferred"], row["sparse"] = 0, 0
 
 
 @lean_kernel

@@ -11,7 +11,7 @@ from typing import Any
 
 import psutil
 
-from roadpulse.errors import StoreError
+from roadpulse.errors import StoreBusyError, StoreError
 
 LEASE_S = 120
 ROW = "store"
@@ -36,43 +36,44 @@ class Heartbeat:
 class WriterLease:
     """Lives in the manifest's row, so one lightweight transaction checks the lease and changes the manifest."""
 
-    def __init__(self, session: Any, table: str, store_name: str) -> None:
-        self.session, self.table, self.store_name = session, table, store_name
-        self.me = json.dumps({"host": _this_host(), "process": os.getpid(), "run": uuid.uuid4().hex})
+    def __init__(self, session: Any, table: str, store_name: str, *, brief: bool = False, row: str = ROW) -> None:
+        self.session, self.table, self.store_name, self.row = session, table, store_name, row
+        self.me = json.dumps({"host": _this_host(), "process": os.getpid(), "run": uuid.uuid4().hex, "brief": brief})
         reply = self._claim(None)
-        if not reply.applied and _has_died(reply.writer):
+        while not reply.applied and (not reply.writer or _has_died(reply.writer)):
             reply = self._claim(reply.writer)
         if not reply.applied:
             holder = json.loads(reply.writer)
-            raise StoreError(
+            raise StoreBusyError(
                 f"The store {store_name} is being written by process {holder['process']} on {holder['host'][0]}; "
-                f"try again when that ends, or {LEASE_S} s after it died."
+                f"try again when that ends, or {LEASE_S} s after it died.",
+                holder["brief"],
             )
         self.heartbeat = Heartbeat(lambda: self._claim(self.me))
 
     def _claim(self, holder: str | None) -> Any:
-        query = f"UPDATE {self.table} USING TTL {LEASE_S} SET writer = %s WHERE id = '{ROW}' IF writer = %s"
+        query = f"UPDATE {self.table} USING TTL {LEASE_S} SET writer = %s WHERE id = '{self.row}' IF writer = %s"
         return self.session.execute(query, (self.me, holder)).one()
 
     def save(self, manifest: str) -> None:
-        query = f"UPDATE {self.table} SET manifest = %s WHERE id = '{ROW}' IF writer = %s"
+        query = f"UPDATE {self.table} SET manifest = %s WHERE id = '{self.row}' IF writer = %s"
         if not self.session.execute(query, (manifest, self.me)).was_applied:
             raise StoreError(f"This run lost its hold on {self.store_name} while it stalled; run it again.")
 
     def release(self) -> None:
         self.heartbeat.stop()
         with contextlib.suppress(Exception):  # it expires anyway
-            self.session.execute(f"DELETE writer FROM {self.table} WHERE id = '{ROW}' IF writer = %s", (self.me,))
+            self.session.execute(f"DELETE writer FROM {self.table} WHERE id = '{self.row}' IF writer = %s", (self.me,))
 
 
 class ReaderLease:
     """Keeps the versions that a reader uses from being swept away under it."""
 
-    def __init__(self, session: Any, table: str, versions: set[int]) -> None:
+    def __init__(self, session: Any, table: str, version: int) -> None:
         self.session, self.table, self.reader = session, table, uuid.uuid4()
-        query = f"INSERT INTO {table} (id, reader, versions) VALUES ('{ROW}', %s, %s) USING TTL {LEASE_S}"
-        session.execute(query, (self.reader, versions))
-        self.heartbeat = Heartbeat(lambda: session.execute(query, (self.reader, versions)))
+        query = f"INSERT INTO {table} (id, reader, version) VALUES ('{ROW}', %s, %s) USING TTL {LEASE_S}"
+        session.execute(query, (self.reader, version))
+        self.heartbeat = Heartbeat(lambda: session.execute(query, (self.reader, version)))
 
     def release(self) -> None:
         self.heartbeat.stop()
@@ -86,6 +87,13 @@ def _this_host() -> list[str]:
     return [socket.gethostname(), namespace]
 
 
+def _is_alive(process: int) -> bool:
+    try:
+        return psutil.Process(process).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def _has_died(writer: str) -> bool:
     holder = json.loads(writer)
-    return holder["host"] == _this_host() and not psutil.pid_exists(holder["process"])
+    return holder["host"] == _this_host() and not _is_alive(holder["process"])

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import TimestampType
 
 from roadpulse.errors import InputError
-from roadpulse.inputs.columns import assign, parse_choice
+from roadpulse.inputs.columns import Choice, assign
 from roadpulse.inputs.files import Source
 from roadpulse.settings import Settings
 from roadpulse.stores.cassandra.cluster import Access, parse_address
@@ -15,7 +15,7 @@ from roadpulse.window import Window
 
 
 class OwnTable:
-    def __init__(self, url: str, settings: Settings) -> None:
+    def __init__(self, url: str, settings: Settings, choice: Choice) -> None:
         self.access = Access.of(parse_address(url, with_table=True), settings)
         _, _, keyspace, table = self.access.address
         self.table, session = str(table), self.access.connect()
@@ -27,9 +27,7 @@ class OwnTable:
         if not about:
             raise InputError(f"{self.access.name} has no table {keyspace}.{table}.")
         header = list(about.columns)
-        self.columns = {
-            role: header[place] for role, place in assign(header, parse_choice(settings.columns), url).items()
-        }
+        self.columns = {role: header[place] for role, place in assign(header, choice, url).items()}
         self.key = [column.name for column in about.primary_key]
         self.source = Source(
             int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]) >> 1, url, 0, self.columns["time"]

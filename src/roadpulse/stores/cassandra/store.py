@@ -1,38 +1,48 @@
-"""Every row carries the version that wrote it, and the manifest says which versions of each table are live.
-
-A commit changes only the manifest, so readers see all of a run or none of it. Rows of other versions are then deleted.
-"""
+"""A commit changes only the manifest, so readers see all of a run or none of it. Rows that no longer count are then
+deleted."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
+from itertools import product
+from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema
 
-from roadpulse.errors import ServerError, SettingsError, StoreError
+from roadpulse.cache import cache_folder
+from roadpulse.days import Days, date_of, days_in, split_by
+from roadpulse.errors import StoreError
+from roadpulse.files import replacing
+from roadpulse.mapping import Batches, map_batches
 from roadpulse.settings import Settings
-from roadpulse.stores.base import FORMAT, Notes, Store
+from roadpulse.stores.base import Notes, Store, Wanted
 from roadpulse.stores.cassandra.cluster import Access, parse_address
+from roadpulse.stores.cassandra.inbox import CassandraInbox
+from roadpulse.stores.cassandra.keyspace import Keyspace
 from roadpulse.stores.cassandra.leases import ROW, ReaderLease, WriterLease
+from roadpulse.stores.cassandra.manifest import OTHER_DAYS, Manifest
 from roadpulse.stores.cassandra.schema import (
+    BLOCK_ROWS,
     BY_VEHICLE_DAY,
+    FILES,
     KEYS,
     META,
     READERS,
     VEHICLE_DAYS,
     bucket_columns,
+    live_statements,
     quoted,
     table_statements,
 )  # fmt: skip
-from roadpulse.tables import SCHEMAS, TIMED_BY
-from roadpulse.window import Window
+from roadpulse.stores.cassandra.series import CassandraSeries
+from roadpulse.tables import LONG, SCHEMAS, TIMED_BY
+from roadpulse.window import is_among
 
-MOST_REPLICAS = 3
+CHUNK_BYTES = 1 << 20
 
 
 class CassandraStore(Store):
@@ -40,202 +50,251 @@ class CassandraStore(Store):
     needs_connector = True
 
     def __init__(self, settings: Settings) -> None:
-        self.access = Access.of(parse_address(str(settings.store), with_table=False), settings)
-        self.name, self.keyspace = str(settings.store), self.access.address.keyspace
-        self.replication = settings.cassandra_replication
-        self.manifest: dict[str, Any] = {}
-        self.staged: dict[str, list[int]] = {}
+        self.name = str(settings.store)
+        self.access = Access.of(parse_address(self.name, with_table=False), settings)
+        self.keyspace = Keyspace(self.access, settings.cassandra_replication)
+        self.inbox, self.series = CassandraInbox(self.keyspace), CassandraSeries(self.keyspace)
+        # What the store holds, and what it will hold once this writer commits.
+        self.saved = self.seen = Manifest()
         self.writer: WriterLease | None = None
         self.reader: ReaderLease | None = None
         self.spark: SparkSession | None = None
 
-    @cached_property
-    def session(self) -> Any:
-        return self.access.connect()
-
     def close(self) -> None:
         self._stop_reading()
-        if "session" in vars(self):
-            vars(self).pop("session").cluster.shutdown()
+        self.keyspace.close()
 
-    def notes(self) -> Notes:
-        """Also pins what the notes describe, for the reads that follow."""
-        from cassandra import Unauthorized  # noqa: PLC0415 - an extra
+    def notes(self, *, pin: bool = True) -> Notes:
+        with self.keyspace.errors_named():
+            from cassandra import Unauthorized  # noqa: PLC0415 - an extra
 
-        with self._errors_named():
             self._stop_reading()
-            self.manifest = self._load_manifest()
-            while self.manifest["live"] and not self.writer:
-                versions = {version for live in self.manifest["live"].values() for version in live}
+            if not self.writer:
+                self.seen = self._load_manifest()
+            while pin and self.seen.floors and not self.writer:
                 with suppress(Unauthorized):
-                    self.reader = ReaderLease(self.session, self._table(READERS), versions)
-                earlier, self.manifest = self.manifest, self._load_manifest()
-                if earlier["live"] == self.manifest["live"]:
+                    self.reader = ReaderLease(self.keyspace.session, self.keyspace[READERS], self.seen.committed)
+                earlier, self.seen = self.seen, self._load_manifest()
+                if earlier.replaced == self.seen.replaced:
                     break
                 self._stop_reading()
-        return json.loads(json.dumps(self.manifest["notes"]))
+        return self.seen.copy().notes
 
-    def read(self, spark: SparkSession, table: str, window: Window | None = None) -> DataFrame:
-        self.spark = spark
-        if window and "day" in KEYS[table].partition:
-            # The connector turns a join on the whole partition key into one query for each partition.
-            rows = self._partitions(spark, table, window).join(
-                self.access.read(spark, table, directJoinSetting="on"), list(KEYS[table].partition)
-            )
-        else:
-            rows = self.access.read(spark, table)
-        rows = rows.where(F.col("version").isin(self._versions(table))).select(*SCHEMAS[table].names)
-        return rows.where(window.holds(TIMED_BY[table])) if window else rows
+    def read(self, spark: SparkSession, table: str, days: Days = None) -> DataFrame:
+        self._require(table)
+        return self._rows(spark, table, days).where(self.seen.counting(table)).select(*SCHEMAS[table].names)
 
-    def read_small(self, table: str) -> pa.Table:
-        schema, versions = SCHEMAS[table], self._versions(table)
-        with self._errors_named():
-            rows = self.session.execute(f"SELECT version, {quoted(*schema.names)} FROM {self._table(table)}")
-            return pa.Table.from_pylist(
-                [dict(zip(schema.names, row[1:], strict=True)) for row in rows if row[0] in versions], schema
-            )
+    def has(self, table: str) -> bool:
+        return table in self.seen.floors
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with self._errors_named():
-            self._stop_reading()
-            self._load_manifest()
-            self._create_schema()
-            self.writer = WriterLease(self.session, self._table(META), self.name)
-        try:
-            self.notes()
-            yield
-        finally:
-            self.staged.clear()
-            self.writer.release()
-            self.writer = None
+    def scan(self, table: str, columns: Sequence[str] | None = None, **wanted: Wanted) -> Iterator[pa.RecordBatch]:
+        self._require(table)
+        chosen, partition = list(columns or SCHEMAS[table].names), KEYS[table].partition
+        names, is_dated = list(dict.fromkeys([*chosen, *wanted])), table in TIMED_BY
+        query = f"SELECT {quoted(*names, 'version', *['day'] * is_dated)} FROM {self.keyspace[table]}"
+        keys: list[tuple[object, ...]] = [()]
+        if partition[0] in wanted:
+            query += f" WHERE {' AND '.join(f'{name} = ?' for name in partition)}"
+            keys = list(product(set(wanted[partition[0]]), *([map(date_of, self._stored_days())] if is_dated else [])))
+        schema, width = pa.schema([SCHEMAS[table].field(name) for name in names]), len(names)
+        for rows in self.keyspace.pages(query, keys):
+            kept = [r for r in rows if self.seen.counts(table, r[width], r[-1].days_from_epoch if is_dated else None)]
+            batch = pa.record_batch([[row[place] for row in kept] for place in range(width)], schema=schema)
+            for name, values in wanted.items():
+                batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), schema.field(name).type)))
+            yield batch.select(chosen)
 
-    def write(self, table: str, frame: DataFrame, *, append: bool = False) -> None:
-        self.spark = frame.sparkSession
-        version = self.manifest["last_version"] = self.manifest["last_version"] + 1
-        self.manifest["written"].setdefault(table, []).append(version)
-        self._save_manifest()
-        key = KEYS[table]
+    def write(self, table: str, frame: DataFrame, days: Days = None, *, append: bool = False) -> None:
+        self.spark, key = frame.sparkSession, KEYS[table]
+        version = self._begin(table, days)
         rows = frame.select(*SCHEMAS[table].names).withColumns({**bucket_columns(table), "version": F.lit(version)})
         if table == "traversals":  # they come by vehicle, and would reach each partition a row at a time
             rows = rows.repartition(*key.partition)
         self.access.write(rows.sortWithinPartitions(*key.partition), table)
         if table == "raw":
             self.access.write(rows.select(*BY_VEHICLE_DAY).distinct().sortWithinPartitions("day"), VEHICLE_DAYS)
-        earlier = self.staged.get(table, self.manifest["live"].get(table, []))
-        self.staged[table] = [*earlier, version] if append else [version]
+        self.seen.committed = version
+        if not self.has(table):
+            self.seen.floors[table] = {OTHER_DAYS: version}
+        elif not append:
+            self.seen.raise_floor(table, days, version)
+
+    def make_room_for_live_rows(self) -> None:
+        major = int(self.keyspace.run("SELECT release_version FROM system.local").one()[0].partition(".")[0])
+        self.keyspace.create(live_statements(self.keyspace.name, major))
+
+    def missing(self, table: str, rows: pa.Table) -> pa.Table:
+        if not len(rows) or not self.has(table):
+            return rows
+        if table in TIMED_BY:
+            spans = rows.append_column("day", [days_in(rows["time"])]).group_by(BY_VEHICLE_DAY)
+            columns = spans.aggregate([("time", "min"), ("time", "max")]).to_pydict().values()
+            test = "vehicle_id = ? AND day = ? AND version = ? AND time >= ? AND time <= ?"
+            keys = [
+                (v, date_of(day), self.seen.floor(table, day), *span) for v, day, *span in zip(*columns, strict=True)
+            ]
+        else:
+            test, floor = "source_id = ? AND block = ? AND version = ? AND row = ?", self.seen.floor(table)
+            ids = zip(*rows.select(["source_id", "row"]).to_pydict().values(), strict=True)
+            keys = [(source, row // BLOCK_ROWS, floor, row) for source, row in ids]
+        pages = self.keyspace.pages(f"SELECT row FROM {self.keyspace[table]} WHERE {test}", keys)
+        return rows.filter(~pc.field("row").isin(pa.array([row[0] for page in pages for row in page], LONG)))
+
+    def insert(self, table: str, rows: pa.Table) -> None:
+        """At the day's floor, so that writing a row again changes nothing."""
+        if not self.has(table):
+            self.seen.floors[table] = {OTHER_DAYS: self._begin(table, ())}
+            self.seen.committed = self.seen.begun
+            self.commit(self.saved.notes)
+        is_dated = table in TIMED_BY
+        buckets = days_in(rows["time"]) if is_dated else rows["row"].to_numpy() // BLOCK_ROWS
+        for bucket, own in split_by(buckets, rows):
+            more = {"day": date_of(bucket)} if is_dated else {"block": bucket}
+            if is_dated:
+                self.keyspace.insert(VEHICLE_DAYS, pa.table({"vehicle_id": pc.unique(own["vehicle_id"])}), [], **more)
+            version = self.seen.floor(table, bucket if is_dated else None)
+            self.keyspace.insert(table, own, KEYS[table].partition[:1], version=version, **more)
+
+    def put_file(self, name: str, file: Path) -> None:
+        """A name that is begun is known to the sweep. The last chunk is short, so that a lost one shows."""
+        self.saved.files = self.seen.files = sorted({*self.saved.files, name})
+        self._save(self.saved)
+        query = f"INSERT INTO {self.keyspace[FILES]} (name, chunk, content) VALUES (?, ?, ?)"
+        with file.open("rb") as content:
+            for chunk in range(file.stat().st_size // CHUNK_BYTES + 1):
+                self.keyspace.run(query, name, chunk, content.read(CHUNK_BYTES))
+
+    def get_file(self, name: str) -> Path:
+        file, query = (
+            cache_folder("files") / name,
+            f"SELECT content FROM {self.keyspace[FILES]} WHERE name = ? AND chunk = ?",
+        )
+        if not file.exists():
+            with replacing(file) as draft, draft.open("wb") as content:
+                while not content.tell() % CHUNK_BYTES:
+                    if not (row := self.keyspace.run(query, name, content.tell() // CHUNK_BYTES).one()):
+                        raise StoreError(f"The store {self.name} has lost its file {name}.")
+                    if not content.write(row[0]):
+                        break
+        return file
 
     def commit(self, notes: Notes) -> None:
-        self.manifest |= {"notes": notes, "live": self.manifest["live"] | self.staged}
-        self._save_manifest()
-        self.staged.clear()
-        if self.spark:
-            self._sweep(self.spark)
+        self.seen.notes = notes
+        self._save(self.seen)
+        self.saved = self.seen.copy()
+        for name in set(self.seen.files) - set(notes.get("files", ())):
+            chunk = 0
+            while self.keyspace.run(
+                f"SELECT chunk FROM {self.keyspace[FILES]} WHERE name = ? AND chunk = ?", name, chunk
+            ):
+                chunk += 1
+            self.keyspace.run_many(
+                f"DELETE FROM {self.keyspace[FILES]} WHERE name = ? AND chunk = ?", product([name], range(chunk))
+            )
+            self.seen.files.remove(name)
+            (cache_folder("files") / name).unlink(missing_ok=True)
+        readers = self.keyspace.run(f"SELECT version FROM {self.keyspace[READERS]} WHERE id = '{ROW}'")
+        if self.spark and all(reader.version >= self.seen.replaced for reader in readers):
+            for table, days in self.seen.unswept.items():
+                self._sweep(self.spark, table, days)
+            if self.seen.unswept.get("raw", []) != []:
+                self._sweep_vehicles(self.spark, self.seen.unswept["raw"])
+            self.seen.unswept = {}
+        if self.seen != self.saved:
+            self._save(self.seen)
+            self.saved = self.seen.copy()
 
-    def _sweep(self, spark: SparkSession) -> None:
-        """Delete replaced and abandoned versions. Those that a reader still uses wait for the next commit."""
-        with self._errors_named():
-            readers = self.session.execute(f"SELECT versions FROM {self._table(READERS)} WHERE id = '{ROW}'")
-        in_use = {version for reader in readers for version in reader.versions}
-        for table, written in self.manifest["written"].items():
-            if dead := set(written) - set(self.manifest["live"].get(table, ())) - in_use:
-                key = [*KEYS[table].partition, "version"]
-                doomed = self.access.read(spark, table).where(F.col("version").isin(sorted(dead))).select(*key)
-                statement = f"DELETE FROM {self._table(table)} WHERE {' AND '.join(f'{name} = ?' for name in key)}"
-                done = from_arrow_schema(pa.schema({"deleted": pa.int64()}))
-                doomed.distinct().mapInArrow(partial(_delete, self.access, statement), done).collect()
-                written[:] = sorted(set(written) - dead)
-                self._save_manifest()
+    @contextmanager
+    def _hold(self, brief: bool) -> Iterator[None]:
+        with self.keyspace.errors_named():
+            self._stop_reading()
+            self._load_manifest()
+            self.keyspace.create(dict(table_statements(self.keyspace.name)))
+            self.writer = WriterLease(self.keyspace.session, self.keyspace[META], self.name, brief=brief)
+        try:
+            self.saved = self._load_manifest()
+            self.saved.give_up_begun()
+            self.seen = self.saved.copy()
+            yield
+        finally:
+            self.seen, self.spark = self.saved, None
+            self.writer.release()
+            self.writer = None
 
-    def _partitions(self, spark: SparkSession, table: str, window: Window) -> DataFrame:
-        """The keys of the window's days."""
-        days = self.access.read(spark, VEHICLE_DAYS, directJoinSetting="off")
-        days = days.where(F.unix_date("day").between(*window.utc_days()))
+    def _begin(self, table: str, days: Days) -> int:
+        """If the run fails, its rows must be swept."""
+        self.saved.mark_unswept(table, days)
+        self.seen.begun = self.saved.begun = self.saved.begun + 1
+        self._save(self.saved)
+        return self.seen.begun
+
+    def _rows(self, spark: SparkSession, table: str, days: Days) -> DataFrame:
+        if days is None:
+            return self.access.read(spark, table)
         if KEYS[table].partition == BY_VEHICLE_DAY:
-            return days
-        keys = self.read(spark, "segments").select("segment_id").crossJoin(days.select("day").distinct())
-        return keys.repartition("segment_id")  # or Spark reorders the joins, and scans the whole table
+            keys = self._vehicle_days(spark, days)
+        else:
+            dates = F.array(*(F.date_from_unix_date(F.lit(day)) for day in self._stored_days() if day in days))
+            keys = self.read(spark, "segments").select("segment_id", F.explode(dates.cast("array<date>")).alias("day"))
+            keys = keys.repartition("segment_id")  # or Spark reorders the joins, and scans the whole table
+        # The connector turns a join on the whole partition key into one query for each partition.
+        return keys.join(self.access.read(spark, table, directJoinSetting="on"), list(KEYS[table].partition))
 
-    def _versions(self, table: str) -> list[int]:
-        if versions := self.staged.get(table) or self.manifest["live"].get(table):
-            return versions
-        raise StoreError(f"The store {self.name} has no {table} table.")
+    def _vehicle_days(self, spark: SparkSession, days: Days) -> DataFrame:
+        rows = self.access.read(spark, VEHICLE_DAYS, directJoinSetting="off")
+        return rows if days is None else rows.where(is_among(F.unix_date("day"), days))
 
-    def _load_manifest(self) -> dict[str, Any]:
-        row = None
-        if META in self._existing_tables():
-            row = self.session.execute(f"SELECT manifest FROM {self._table(META)} WHERE id = '{ROW}'").one()
+    def _stored_days(self) -> set[int]:
+        """Those with fixes, and the day before each, on which a bin may begin."""
+        rows = self.keyspace.run(f"SELECT DISTINCT day FROM {self.keyspace[VEHICLE_DAYS]}")
+        return {row.day.days_from_epoch - before for row in rows for before in (0, 1)}
+
+    def _sweep(self, spark: SparkSession, table: str, days: Days) -> None:
+        if days is None or days:
+            rows = self._rows(spark, table, days)
+            doomed = rows.where(~self.seen.counting(table)) if self.has(table) else rows
+            self._delete(table, doomed.select(*KEYS[table].partition, "version"))
+
+    def _sweep_vehicles(self, spark: SparkSession, days: Days) -> None:
+        """A vehicle that was forgotten must not live on in the index of days."""
+        kept = self._rows(spark, "raw", days).select(*BY_VEHICLE_DAY).distinct()
+        self._delete(VEHICLE_DAYS, self._vehicle_days(spark, days).join(kept, list(BY_VEHICLE_DAY), "left_anti"))
+
+    def _delete(self, table: str, keys: DataFrame) -> None:
+        statement = f"DELETE FROM {self.keyspace[table]} WHERE {' AND '.join(f'{name} = ?' for name in keys.columns)}"
+        map_batches(keys.distinct(), partial(_delete, self.access, statement), pa.schema({"none": LONG})).collect()
+
+    def _require(self, table: str) -> None:
+        if not self.has(table):
+            raise StoreError(f"The store {self.name} has no {table} table.")
+
+    def _load_manifest(self) -> Manifest:
+        if not self.keyspace.has(META):
+            return Manifest()
+        row = self.keyspace.run(f"SELECT manifest FROM {self.keyspace[META]} WHERE id = '{ROW}'").one()
         if not row or not row.manifest:
-            return {"format": FORMAT, "notes": {}, "live": {}, "written": {}, "last_version": 0}
+            return Manifest()
         manifest = json.loads(row.manifest)
         self.check_format(manifest["format"])
-        return manifest
+        return Manifest(**manifest)
 
-    def _save_manifest(self) -> None:
+    def _save(self, manifest: Manifest) -> None:
         if not self.writer:
             raise RuntimeError("the store is not held for writing")
-        with self._errors_named():
-            self.writer.save(json.dumps(self.manifest))
-
-    def _create_schema(self) -> None:
-        existing, statements = self._existing_tables(), dict(table_statements(self.keyspace))
-        if META not in existing and (taken := existing & statements.keys()):
-            raise StoreError(
-                f"{self.name} is not a store and has a table {min(taken)} of its own; name another keyspace."
-            )
-        if self.keyspace not in self.session.cluster.metadata.keyspaces:
-            replication = {"class": "NetworkTopologyStrategy", **self._replicas()}
-            self.session.execute(
-                f'CREATE KEYSPACE IF NOT EXISTS "{self.keyspace}" WITH replication = %s', (replication,)
-            )
-        for table, statement in statements.items():
-            if table not in existing:
-                self.session.execute(statement)
-
-    def _replicas(self) -> dict[str, str]:
-        """For each datacenter. By default as many as are usual and as the local one can hold."""
-        local = self.access.datacenter or self.session.execute("SELECT data_center FROM system.local").one()[0]
-        nodes = sum(host.datacenter == local for host in self.session.cluster.metadata.all_hosts())
-        wanted = self.replication or str(min(nodes, MOST_REPLICAS))
-        pairs = [part.strip().rpartition(":") for part in wanted.split(",")]
-        if not all(count.isdigit() and int(count) for _, _, count in pairs):
-            raise SettingsError(
-                f"--cassandra-replication: {wanted!r} is neither a number nor a list such as dc1:3,dc2:3."
-            )
-        return {datacenter or local: count for datacenter, _, count in pairs}
-
-    def _existing_tables(self) -> set[str]:
-        query = "SELECT table_name FROM system_schema.tables WHERE keyspace_name = %s"
-        return {row.table_name for row in self.session.execute(query, (self.keyspace,))}
-
-    def _table(self, table: str) -> str:
-        return f'"{self.keyspace}".{table}'
+        with self.keyspace.errors_named():
+            self.writer.save(str(manifest))
 
     def _stop_reading(self) -> None:
         if self.reader:
             self.reader.release()
             self.reader = None
 
-    @contextmanager
-    def _errors_named(self) -> Iterator[None]:
-        self.session  # noqa: B018 - names a missing driver before it is imported here
-        from cassandra import DriverException, cluster, protocol  # noqa: PLC0415 - an extra
 
-        try:
-            yield
-        except (DriverException, cluster.NoHostAvailable, protocol.ErrorMessage) as problem:
-            raise ServerError(f"{self.access.name} failed a request: {' '.join(str(problem).split())[:300]}") from None
-
-
-def _delete(access: Access, statement: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    from cassandra.concurrent import execute_concurrent_with_args  # noqa: PLC0415 - an extra
-
-    session = access.connect()
+def _delete(access: Access, statement: str, batches: Batches) -> Batches:
+    keyspace = Keyspace(access)
     try:
-        prepared = session.prepare(statement)
-        for batch in batches:
-            keys = list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
-            execute_concurrent_with_args(session, prepared, keys, concurrency=64)
-            yield pa.record_batch({"deleted": [len(keys)]})
+        for batch in filter(len, batches):
+            keyspace.run_many(statement, zip(*batch.to_pydict().values(), strict=True))
     finally:
-        session.cluster.shutdown()
+        keyspace.close()
+    return ()

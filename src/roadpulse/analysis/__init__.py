@@ -1,0 +1,1 @@
+"""Answers from a store's finished result. Only `compare` starts Spark."""

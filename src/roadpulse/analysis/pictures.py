@@ -1,0 +1,37 @@
+"""Pictures of answers. They need no display."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from roadpulse.periods import HOUR_NAMES
+
+LEAST_NAMED_SHARE = 0.06
+
+
+def draw_corridor(hours: pd.DataFrame, route: pd.DataFrame) -> Figure:
+    figure = Figure(figsize=(10, 7), layout="constrained")
+    along, total = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+    edges_km = np.append(route.from_m, route.to_m.iloc[-1]) / 1000
+    mesh = along.pcolormesh(np.arange(25), edges_km, route[HOUR_NAMES].to_numpy(float), cmap="RdYlBu", vmin=0)
+    figure.colorbar(mesh, ax=along, label="km/h", location="top", shrink=0.5, aspect=40)
+    along.set(ylabel="km from the start", facecolor="#eeeeee")
+
+    names = route["name"].fillna("")
+    streets = (
+        route.assign(name=names)
+        .groupby((names != names.shift()).cumsum())
+        .agg({"name": "first", "from_m": "min", "to_m": "max"})
+    )
+    streets = streets[streets.to_m - streets.from_m >= LEAST_NAMED_SHARE * route.to_m.iloc[-1]]
+    beside = along.secondary_yaxis("right")
+    beside.set_yticks((streets.from_m + streets.to_m) / 2000, streets["name"].str[:32], parse_math=False, fontsize=8)
+
+    middle = hours.hour + 0.5
+    total.vlines(
+        middle, hours.p15_s / 60, hours.p85_s / 60, linewidth=9, color="#abd9e9", label="15th to 85th percentile"
+    )
+    total.plot(middle, hours.travel_time_s / 60, "o-", color="#313695", label="mean")
+    total.set(xlabel="Hour of departure", ylabel="Minutes", xlim=(0, 24), xticks=range(0, 25, 3), ylim=(0, None))
+    total.legend(frameon=False)
+    return figure

@@ -1,0 +1,1 @@
+"""The Python API. `roadpulse` itself offers its names."""

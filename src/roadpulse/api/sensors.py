@@ -1,0 +1,26 @@
+"""Readings. Neither function starts Spark. Other keywords are settings."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from roadpulse.sensors.queries import Series, open_series
+from roadpulse.sensors.rollup import roll_up
+from roadpulse.settings import Settings
+
+
+def series(store: str | Path, **settings: Any) -> AbstractContextManager[Series]:
+    """For `.latest`, `.at`, `.range` and `.buckets`.
+
+    >>> with series("out") as readings:
+    ...     readings.buckets("1d", "2024-03-01", "2024-04-01", device="van-7", channel="temp")
+    """
+    return open_series(Settings.load(store=store, **settings))
+
+
+def rollup(store: str | Path, **settings: Any) -> dict[str, int]:
+    """`roadpulse rollup`. Returns how many days of a series were `rolled` and `expired`."""
+    chosen = Settings.load(store=store, **settings)
+    with open_series(chosen) as opened:
+        done = roll_up(opened.store, chosen.keep_readings, chosen.keep_hourly)
+    return {name: done[name] for name in ("rolled", "expired", "hours", "waiting")}

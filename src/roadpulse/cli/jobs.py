@@ -1,0 +1,96 @@
+"""The commands that change a store, and the one that starts servers."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from roadpulse.cli.live import until_stopped
+from roadpulse.cli.parsing import Lines, add_command
+from roadpulse.errors import SettingsError
+from roadpulse.progress import Progress
+from roadpulse.settings import Settings
+from roadpulse.values import parse_count, parse_date
+
+JOBS = {
+    "ingest": "read logs into raw and rejects",
+    "roads": "turn the map into segments",
+    "clean": "drop redundant and false readings: raw to fixes",
+    "tours": "find the threshold in the histogram, and cut fixes into tours and stops",
+    "route": "follow the tours over the roads: traversals",
+    "pivot": "sum traversals into segment_times and timetable",
+    "measure": "work out the measures of every segment and period, and find the places",
+    "report": "draw the speed map, one HTML file",
+}
+CHAINS = {"run": "every job, from logs to the report", "demo": "run a generated fleet through every job"}
+SERVERS = ["cassandra", "graphhopper", "opensearch", "mosquitto"]
+INPUTS = "files, folders, globs, addresses that Spark reads, or cassandra://HOST/KEYSPACE/TABLE"
+
+
+def add_commands(commands: Any) -> None:
+    for name, about in (CHAINS | JOBS).items():
+        jobs = {"all", name, *(JOBS if name in CHAINS else ())}
+        command = add_command(commands, name, about, _run_jobs, jobs)
+        if name in ("run", "ingest"):
+            command.add_argument("inputs", nargs="*" if name == "run" else "+", metavar="INPUT", help=INPUTS)
+        if name == "run":
+            command.add_argument("--follow", action="store_true", help="go on, and take in new rows as they come")
+        if name == "demo":
+            command.add_argument("--vehicles", type=parse_count, default=40, metavar="N", help="(default: 40)")
+            command.add_argument("--seed", type=parse_count, default=1, metavar="N", help="(default: 1)")
+        if "report" in jobs:
+            command.add_argument("--output", type=Path, metavar="FILE", help="the report (default: STORE/report.html)")
+
+    about = "remove vehicles, or all before a date, from every layer"
+    forget = add_command(commands, "forget", about, _forget, {"all", "forget", "report"})
+    forget.add_argument("vehicles", nargs="*", metavar="VEHICLE")
+    forget.add_argument("--before", type=parse_date, metavar="DATE", help="the first local day to keep")
+
+    stack = add_command(commands, "stack", "start or stop the servers on this machine", _stack, ())
+    stack.add_argument("action", choices=["up", "status", "down"])
+    stack.add_argument("--map", metavar="FILE", help="the roads for GraphHopper")
+    stack.add_argument("--only", nargs="+", choices=SERVERS, metavar="NAME", help=", ".join(SERVERS))
+    stack.add_argument("--port-offset", type=parse_count, default=0, metavar="N", help="add this to every port")
+
+
+def _run_jobs(options: Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.pipeline.jobs import every_job, run_jobs
+    from roadpulse.summary import describe
+
+    inputs = getattr(options, "inputs", [])
+    if getattr(options, "follow", False):
+        from roadpulse.pipeline.following import follow
+
+        with until_stopped() as stopped:
+            return describe(follow(inputs, settings, progress, stopped))
+    if getattr(options, "elasticsearch", None):
+        raise SettingsError("--elasticsearch goes with --follow; after one run, use `roadpulse export elasticsearch`.")
+    if options.command == "demo":
+        from roadpulse.demo import demo_inputs
+
+        with progress.step("Generating a fleet"):
+            inputs, settings = demo_inputs(settings, options.vehicles, options.seed)
+    jobs = every_job(settings, inputs) if options.command in CHAINS else [options.command]
+    return describe(run_jobs(jobs, inputs, settings, progress, report_file=getattr(options, "output", None)))
+
+
+def _forget(options: Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.pipeline.forgetting import forget
+    from roadpulse.summary import describe
+
+    return describe(forget(options.vehicles, options.before, settings, progress))
+
+
+def _stack(options: Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.stack import control
+
+    map_file = Path(settings.map).expanduser().absolute() if settings.map else None
+    names = options.only or SERVERS
+    if options.action == "up" and not options.only and not control.servers.mosquitto_command():
+        progress.tell(f"There is no MQTT broker to start: {control.servers.HOW_TO_GET_MOSQUITTO}.")
+        names = names[:-1]
+    places = control.usual_places(names, map_file, options.port_offset)
+    if options.action == "up":
+        control.up(places, progress)
+    elif options.action == "down":
+        control.down(places)
+    return list(control.status(places))

@@ -1,0 +1,156 @@
+"""The commands for live data and for other systems."""
+
+import signal
+import threading
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from roadpulse.cli.parsing import Lines, add_command, add_output, show_table
+from roadpulse.errors import ServerError, SettingsError, StoreBusyError
+from roadpulse.progress import Progress
+from roadpulse.settings import Settings
+from roadpulse.values import parse_count, parse_duration
+
+
+def add_commands(commands: Any) -> None:
+    listen = add_command(commands, "listen", "store the messages of an MQTT broker", _listen, {"all", "listen"})
+    listen.add_argument("url", metavar="URL", help="mqtt://HOST[:PORT], or mqtts:// for TLS")
+    listen.add_argument(
+        "--topic", action="append", required=True, metavar="FILTER", help="such as fleet/+; may be repeated"
+    )
+
+    series = add_output(
+        add_command(commands, "series", "the readings of devices over time", _series, {"all", "series"})
+    )
+    series.add_argument("question", choices=["latest", "at", "range", "buckets"])
+    series.add_argument("--device", metavar="ID", help="(default: all)")
+    series.add_argument("--channel", metavar="NAME", help="(default: all)")
+    series.add_argument(
+        "--time", metavar="TIME", help="for at: a time such as 2024-03-05T08:15, local unless it names a zone"
+    )
+    series.add_argument("--start", metavar="TIME", help="for range and buckets")
+    series.add_argument("--end", metavar="TIME", help="the first moment that is left out")
+    series.add_argument("--every", metavar="LENGTH", help="of a bucket, or all for just one (default: 1h)")
+    series.add_argument("--together", action="store_true", help="pool the devices in each bucket")
+
+    rollup = add_command(
+        commands, "rollup", "sum readings by hour and day, and apply retention", _rollup, {"all", "rollup"}
+    )
+    rollup.add_argument("--every", type=parse_duration, metavar="TIME", help="keep running, and do it this often")
+
+    serve = add_command(commands, "serve", "answer over HTTP", _serve, {"all", "serve"})
+    serve.add_argument("--host", default="127.0.0.1", help="another than loopback needs ROADPULSE_API_KEY")
+    serve.add_argument("--port", type=parse_count, default=8000, metavar="N", help="(default: 8000)")
+    add_command(commands, "versions", "list the versions that can be served", _versions, {"all"})
+    rollback = add_command(commands, "rollback", "have every server go back to an earlier version", _rollback, {"all"})
+    rollback.add_argument("number", nargs="?", type=parse_count, metavar="VERSION", help="(default: the one before)")
+    crosswalk = add_output(
+        add_command(commands, "crosswalk", "from an old map's segments to a new one's", _crosswalk, ())
+    )
+    for side in ("old", "new"):
+        crosswalk.add_argument(side, type=Path, metavar=f"{side.upper()}_MAP")
+
+
+@contextmanager
+def until_stopped() -> Iterator[threading.Event]:
+    """The first Ctrl-C or SIGTERM asks for an end, and a second one does not ask."""
+    stopped = threading.Event()
+
+    def stop(*_: Any) -> None:
+        if stopped.is_set():
+            raise KeyboardInterrupt
+        stopped.set()
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stopped
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _listen(options: Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.live.listener import listen
+
+    with until_stopped() as stopped:
+        counts = listen(options.url, options.topic, settings, progress.tell, stopped)
+    return [(name.title(), f"{counts[name]:,}") for name in ("messages", "fixes", "readings", "rejects")]
+
+
+def _series(options: Namespace, settings: Settings, _: Progress) -> str:
+    from roadpulse.sensors.queries import open_series
+
+    takes = {"latest": (), "at": ("time",), "range": ("start", "end"), "buckets": ("every", "start", "end", "together")}
+    given = {name: value for name in ("time", *takes["buckets"]) if (value := getattr(options, name))}
+    if stray := given.keys() - takes[options.question]:
+        raise SettingsError(f"--{min(stray)} does not apply to `series {options.question}`.")
+    if options.question == "at" and not given:
+        raise SettingsError("Say when with --time.")
+
+    def ask() -> Any:
+        with open_series(settings) as series:
+            return getattr(series, options.question)(device=options.device, channel=options.channel, **given)
+
+    return show_table(options, ask)
+
+
+def _rollup(options: Namespace, settings: Settings, progress: Progress) -> str:
+    from roadpulse.sensors.queries import open_series
+    from roadpulse.sensors.rollup import describe_rollup, roll_up
+
+    with until_stopped() if options.every else nullcontext() as stopped, open_series(settings) as series:
+        while True:
+            try:
+                said = describe_rollup(roll_up(series.store, settings.keep_readings, settings.keep_hourly))
+            except StoreBusyError:
+                said = "Another copy is rolling up; this one leaves it to that."
+            except ServerError as problem:
+                if not stopped:
+                    raise
+                said = str(problem)
+            if not stopped:
+                return said
+            progress.tell(said)
+            if stopped.wait(options.every.total_seconds()):
+                return "Stopped."
+
+
+def _serve(options: Namespace, settings: Settings, progress: Progress) -> str:
+    from roadpulse.live.server import serve
+
+    with until_stopped():  # the server stops by itself, and then passes the signal on
+        serve(options.host, options.port, settings, progress.tell)
+    return "Stopped."
+
+
+def _versions(_: Namespace, settings: Settings, __: Progress) -> Lines:
+    from roadpulse.pipeline.ledger import Ledger
+    from roadpulse.serving.versions import current_version, versions_in
+    from roadpulse.stores import open_store
+
+    with closing(open_store(settings)) as store:
+        ledger = Ledger(store.notes(pin=False), store.name)
+    served = current_version(ledger)
+    return [
+        (f"Version {n}", f"{v['made']}  map {v['map']}{'  served' * (v == served)}")
+        for n, v in versions_in(ledger).items()
+    ]
+
+
+def _rollback(options: Namespace, settings: Settings, _: Progress) -> str:
+    from roadpulse.serving.versions import roll_back
+    from roadpulse.stores import open_store
+
+    with closing(open_store(settings)) as store:
+        version = roll_back(store, options.number)
+    return f"Servers now go to version {version['version']}, of {version['made']}, until a run makes a new one."
+
+
+def _crosswalk(options: Namespace, _: Settings, __: Progress) -> str:
+    from roadpulse.roads.network import load_roads
+    from roadpulse.serving.crosswalk import crosswalk
+
+    return show_table(options, lambda: crosswalk(load_roads(options.old), load_roads(options.new)))

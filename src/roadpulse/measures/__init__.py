@@ -1,0 +1,1 @@
+"""What traffic engineers report, worked out from passes. Each measure is defined here alone. No Spark here."""

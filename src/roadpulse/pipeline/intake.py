@@ -1,0 +1,102 @@
+"""From what a user names, files or Cassandra tables, to rows that are checked and ready to store."""
+
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from roadpulse.errors import SettingsError
+from roadpulse.inputs.files import Source, find_sources, is_remote
+from roadpulse.inputs.overlap import check_overlap
+from roadpulse.inputs.remote import check_address, copy_here
+from roadpulse.inputs.rows import Reading
+from roadpulse.inputs.survey import glance, zone_of
+from roadpulse.layers.ingest import Ingested, ingest_sources, sample_positions
+from roadpulse.layers.shipping import scratch_folder
+from roadpulse.pipeline.ledger import Ledger
+from roadpulse.roads.network import Roads
+from roadpulse.settings import Settings
+from roadpulse.stores.cassandra.own_table import OwnTable
+from roadpulse.window import Window
+
+
+def live_reading(settings: Settings, ledger: Ledger) -> Reading:
+    """How messages are read."""
+    zone = settings.input_timezone or settings.timezone or ledger.notes.get("input_timezone") or ledger.timezone
+    reading = Reading(zone or "", settings.columns, settings.date_order, settings.crs, channels=settings.channels)
+    if reading.choice.layout:
+        raise SettingsError("--columns: the fields of a message go by name, as in 'vehicle_id=car,time=ts'.")
+    ledger.check_channels(reading.channel_list)
+    return reading
+
+
+def is_table(given: str | Path) -> bool:
+    return str(given).startswith("cassandra://")
+
+
+class Intake:
+    """Making one does all the checks that need no Spark; it starts Spark only to copy remote files."""
+
+    def __init__(
+        self, inputs: Sequence[str | Path], settings: Settings, zone: str | None, roads: Roads | None,
+        spark: Callable[[], SparkSession],
+    ) -> None:  # fmt: skip
+        """`zone` is that of the hours; with none it is found from the fixes."""
+        self.settings, self.zone, self.roads = settings, zone, roads
+        self.reading = Reading(
+            settings.input_timezone or zone or "UTC", settings.columns, settings.date_order, settings.crs,
+            settings.encoding, settings.polyline_step.total_seconds(), settings.channels,
+        )  # fmt: skip
+        self.tables = [OwnTable(str(given), settings, self.reading.choice) for given in inputs if is_table(given)]
+        copies: dict[str, str] = {}
+        for uri in (str(given) for given in inputs if is_remote(given) and not is_table(given)):
+            check_address(uri)
+            copies |= copy_here(spark(), uri, scratch_folder() / uuid.uuid4().hex)
+        local = [*(given for given in inputs if not is_remote(given)), *copies]
+        files, self.passed_over = find_sources(local, self.reading.choice.named_by_file)
+        self.files = [_with_origin(file, copies) for file in files]
+        self.is_checked, self.guess = False, "UTC"
+        if self.files:
+            sample, is_whole = glance(self.files, self.reading)
+            self.guess = zone or zone_of(sample) or "UTC"
+            if not (zone or settings.input_timezone or len(sample.lon) or self.reading.choice.needs_position):
+                glance(self.files, replace(self.reading, zone=""))  # refuses times that name no zone
+            if roads and is_whole and not self.tables:
+                check_overlap(sample, roads, settings.crs)
+                self.is_checked = True
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*self.files, *(table.source for table in self.tables)]
+
+    def skip_files_in(self, stored: Mapping[int, str]) -> None:
+        """`stored` holds each source's reading. A table may have grown, so it is always read."""
+        self.files = [file for file in self.files if stored.get(file.source_id) != str(self.reading)]
+
+    def read(self, spark: SparkSession, hold: Callable[[Ingested], Ingested]) -> Ingested:
+        """Read in the zone that was given or guessed, and once more if the fixes turn out to lie in another."""
+        ingested = hold(self._read_in(spark, self.zone or self.guess))
+        if self.zone and (self.is_checked or not self.roads):
+            return ingested
+        sample = sample_positions(ingested.raw)
+        if self.roads and not self.is_checked:
+            check_overlap(sample, self.roads, self.settings.crs)
+        if not self.zone:
+            self.zone = zone_of(sample)
+            if self.zone and self.zone != self.guess:
+                ingested.release()
+                return hold(self._read_in(spark, self.zone))
+        return ingested
+
+    def _read_in(self, spark: SparkSession, zone: str) -> Ingested:
+        self.reading = replace(self.reading, zone=self.settings.input_timezone or zone)
+        window = Window.of(self.settings, zone)
+        frames = {table.source: table.read(spark, window) for table in self.tables}
+        return ingest_sources(spark, self.files, frames, self.reading)
+
+
+def _with_origin(file: Source, copies: Mapping[str, str]) -> Source:
+    copy = next((str(path) for path in (Path(file.path), *Path(file.path).parents) if str(path) in copies), None)
+    return file._replace(origin=copies[copy] + file.path.removeprefix(copy)) if copy else file

@@ -1,0 +1,86 @@
+"""`roadpulse export FORMAT PATH`: the measures for a GIS, Uber Movement's hourly table, and a speed file for OSRM."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow.compute as pc
+
+from roadpulse.analysis.speeds import speeds
+from roadpulse.analysis.study import Study
+from roadpulse.errors import SettingsError, StoreError
+from roadpulse.files import output_file
+from roadpulse.periods import HOUR_NAMES
+from roadpulse.publish.tabular import write_table
+from roadpulse.roads.tags import KMH_PER_UNIT
+
+FILE_FORMATS = ("geoparquet", "gpkg", "geojson", "csv", "osrm")
+SLOWEST_OSRM_KMH = 1  # zero would close the road
+
+
+def export_file(study: Study, kind: str, file: Path, days: str, period: str, by: str, zoom: int) -> dict[str, Any]:
+    if kind not in FILE_FORMATS:
+        raise SettingsError(f"{kind!r} is not one of {', '.join(FILE_FORMATS)}.")
+    least = study.settings.min_vehicles
+    if kind == "csv":
+        rows, cells, withheld = _write_uber(study, file)
+    else:
+        found = speeds(study, days, period, "segment" if kind == "osrm" else by, zoom)
+        if kind == "osrm":
+            rows = _write_osrm(study, found, file)
+        else:
+            write_table(found, file, kind, "speeds")
+            rows = len(found)
+        periods = HOUR_NAMES if period == "hours" else [period]
+        vehicles = study.store.read_small("measures", ["vehicles"], days=[days], period=periods)["vehicles"].to_numpy()
+        cells, withheld = len(vehicles), int((vehicles < least).sum())
+    return {"file": str(file), "rows": rows, "min_vehicles": least, "cells": cells, "withheld_cells": withheld}
+
+
+def _write_uber(study: Study, file: Path) -> tuple[int, int, int]:
+    """Only numbers and times, so nothing in it can be taken for a formula."""
+    if study.ledger.require("pivot")["made_with"]["bin_width"] != 3600:
+        raise StoreError("Uber Movement's table is hourly; make the time tables again with --bin-width 1h.")
+    unit, per_kmh = ("mph", 1 / KMH_PER_UNIT["mph"]) if study.settings.units == "mph" else ("kph", 1)
+
+    def table(bins: pd.DataFrame) -> pd.DataFrame:
+        local, roads = (
+            bins.bin_start.dt.tz_convert(study.zone).dt,
+            study.segments.loc[bins.segment_id].set_index(bins.index),
+        )
+        return pd.DataFrame({
+            **{part: getattr(local, part) for part in ("year", "month", "day", "hour")},
+            "utc_timestamp": np.datetime_as_string(bins.bin_start.to_numpy("datetime64[ms]"), timezone="UTC"),
+            "segment_id": bins.segment_id, "start_junction_id": roads.from_node, "end_junction_id": roads.to_node,
+            "osm_way_id": roads.way_id, "osm_start_node_id": roads.from_node, "osm_end_node_id": roads.to_node,
+            f"speed_{unit}_mean": (bins.speed_kmh * per_kmh).round(3),
+            f"speed_{unit}_stddev": (bins.speed_sd_kmh * per_kmh).round(3),
+        })  # fmt: skip
+
+    rows = cells = withheld = 0
+    with output_file(file) as draft, draft.open("w", newline="") as text:
+        table(study.store.read_small("segment_times", segment_id=[]).to_pandas()).to_csv(text, index=False)
+        for batch in study.store.scan("segment_times"):
+            public = batch.filter(pc.field("vehicles") >= study.settings.min_vehicles)
+            timed = public.filter(pc.field("speed_kmh").is_valid()).to_pandas()
+            table(timed).to_csv(text, index=False, header=False)
+            rows, cells, withheld = rows + len(timed), cells + len(batch), withheld + len(batch) - len(public)
+    return rows, cells, withheld
+
+
+def _write_osrm(study: Study, found: pd.DataFrame, file: Path) -> int:
+    """OSRM heeds only pairs of neighbouring nodes."""
+    if found.period.nunique() > 1:
+        raise SettingsError("A speed file holds one period; choose it with --hour or --period.")
+    found = found[found.speed_kmh.notna()]
+    kmh = found.speed_kmh.clip(SLOWEST_OSRM_KMH).round().astype(int)
+    pairs = {
+        pair: speed
+        for nodes, speed in zip(study.segments.node_ids[found.segment_id], kmh, strict=True)
+        for pair in zip(nodes.tolist(), nodes[1:].tolist(), strict=False)
+        if min(pair) > 0  # OSRM refuses a file that names a node which an editor drew
+    }
+    with output_file(file) as draft:
+        draft.write_text("".join(f"{start},{end},{speed}\n" for (start, end), speed in pairs.items()))
+    return len(pairs)

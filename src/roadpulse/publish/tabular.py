@@ -1,0 +1,74 @@
+"""Tables as files and on the terminal. A street's name stays text in each."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import geopandas as gpd
+import pandas as pd
+
+from roadpulse.errors import SettingsError
+from roadpulse.files import output_file
+
+FORMATS = {".csv": "csv", ".parquet": "geoparquet", ".geojson": "geojson", ".gpkg": "gpkg"}
+CREDIT = "Roads © OpenStreetMap contributors, ODbL"
+
+
+def format_of(file: Path) -> str:
+    if file.suffix.lower() not in FORMATS:
+        raise SettingsError(f"The name {file.name} must end in one of {', '.join(FORMATS)}.")
+    return FORMATS[file.suffix.lower()]
+
+
+def write_table(rows: pd.DataFrame, file: Path, kind: str, layer: str = "roadpulse") -> None:
+    if kind in ("geojson", "gpkg") and not isinstance(rows, gpd.GeoDataFrame):
+        raise SettingsError("This table has no shapes; save it as .csv or .parquet.")
+    with output_file(file) as draft:
+        if kind == "geoparquet":
+            rows.to_parquet(draft, index=False)
+        elif kind == "csv":
+            for_spreadsheets(_flat(rows.drop(columns="geometry", errors="ignore"))).to_csv(
+                draft, index=False, encoding="utf-8-sig"
+            )
+        elif kind == "gpkg":
+            named = draft.with_suffix(".gpkg")  # GDAL warns of any other ending
+            _flat(rows).to_file(named, driver="GPKG", layer=layer, layer_options={"DESCRIPTION": CREDIT})
+            named.replace(draft)
+        else:
+            # As a JSON number an id would lose digits in a browser.
+            ids = {"segment_id": str} if "segment_id" in rows else {}
+            _flat(rows).astype(ids).to_file(draft, driver="GeoJSON", layer=layer, RFC7946="YES", DESCRIPTION=CREDIT)
+
+
+def for_spreadsheets(rows: pd.DataFrame) -> pd.DataFrame:
+    """An apostrophe keeps text that begins like a formula from being run as one."""
+    return _map_text(rows, lambda text: f"'{text}" if re.match(r"\s*[=+\-@\uff1d]|[\t\r\n]", text) else text)
+
+
+def as_text(rows: pd.DataFrame, most_rows: int) -> str:
+    if rows.empty:
+        return "No rows."
+    shown = pd.DataFrame(rows.drop(columns=["geometry", "segment_ids"], errors="ignore").head(most_rows))
+    shown = _map_text(shown, lambda text: "".join(c if c.isprintable() else " " for c in text))
+    numbers = {n: "{:.6f}".format if n in ("lon", "lat") else _number for n in shown.select_dtypes("float")}
+    more = f"\n... and {len(rows) - most_rows:,} more rows; --output FILE saves them all." * (len(rows) > most_rows)
+    return shown.to_string(index=False, na_rep="-", formatters=numbers) + more
+
+
+def _number(value: float) -> str:
+    return f"{value:.3g}" if abs(value) < 10 else f"{value:,.1f}"
+
+
+def _flat(rows: pd.DataFrame) -> pd.DataFrame:
+    return (
+        rows.assign(segment_ids=[" ".join(map(str, ids)) for ids in rows.segment_ids])
+        if "segment_ids" in rows
+        else rows
+    )
+
+
+def _map_text(rows: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    texts = [
+        name for name in rows if pd.api.types.is_object_dtype(rows[name]) or pd.api.types.is_string_dtype(rows[name])
+    ]
+    return rows.assign(**{name: rows[name].map(lambda v: change(v) if isinstance(v, str) else v) for name in texts})

@@ -1,0 +1,48 @@
+"""The segment that a point lies on, with or without a direction of travel."""
+
+import math
+
+import numpy as np
+
+from roadpulse.compiled import Array, kernel, lean_kernel
+from roadpulse.geo import place_xyz
+from roadpulse.roads.network import Graph
+from roadpulse.routing.candidates import MOST_SPOTS, SPOT, find_spots
+from roadpulse.routing.paths import Tours
+from roadpulse.routing.placing import point_at
+
+# `other` is the same road the other way, where no heading told them apart. -1 is none.
+FOUND = np.dtype([("segment", "i8"), ("other", "i8"), ("metres", "f8"), ("heading", "f8")])
+
+
+@kernel
+def find_segments(graph: Graph, queries: Array, radius_m: float, widest_turn_deg: float) -> Array:
+    """Each query is a longitude, a latitude and a heading in degrees from north, or NaN."""
+    found, spots, nothing = np.empty(len(queries), FOUND), np.empty(MOST_SPOTS, SPOT), np.zeros(0)
+    point = Tours(nothing, nothing, np.empty(1), np.empty(1), np.empty((1, 3)), nothing)
+    for row in range(len(queries)):
+        lon, lat, heading, best = queries[row, 0], queries[row, 1], queries[row, 2], found[row]
+        point.lon[0], point.lat[0] = lon, lat
+        point.xyz[0, 0], point.xyz[0, 1], point.xyz[0, 2] = place_xyz(lon, lat)
+        best["segment"], best["other"], best["metres"], best["heading"] = -1, -1, np.inf, np.nan
+        for slot in range(find_spots(graph, point, 0, radius_m, spots)):
+            link, metres = spots[slot]["link"], math.sqrt(spots[slot]["squared_m"])
+            if metres >= best["metres"]:
+                continue
+            forward = _bearing(graph.point_xyz, point_at(graph, link, spots[slot]["along_m"])[0], lon, lat)
+            for backward in range(2):
+                segment, own = graph.link_segments[link, backward], (forward + 180 * backward) % 360
+                if segment >= 0 and not abs((own - heading + 180) % 360 - 180) > widest_turn_deg:
+                    best["segment"], best["metres"], best["heading"] = segment, metres, own
+                    best["other"] = graph.link_segments[link, 1 - backward] if np.isnan(heading) else -1
+                    break
+    return found
+
+
+@lean_kernel
+def _bearing(xyz: Array, point: int, lon: float, lat: float) -> float:
+    x, y, z = xyz[point + 1, 0] - xyz[point, 0], xyz[point + 1, 1] - xyz[point, 1], xyz[point + 1, 2] - xyz[point, 2]
+    lon, lat = math.radians(lon), math.radians(lat)
+    east = y * math.cos(lon) - x * math.sin(lon)
+    north = z * math.cos(lat) - math.sin(lat) * (x * math.cos(lon) + y * math.sin(lon))
+    return math.degrees(math.atan2(east, north))

@@ -1,0 +1,1 @@
+"""Readings over time: how they are kept, asked for and rolled up. No Spark here."""

@@ -1,0 +1,1 @@
+"""A folder of Parquet datasets as a store."""

@@ -1,5 +1,6 @@
 """Tiny maps and drives, drawn in metres east and north of an origin."""
 
+from contextlib import closing
 from itertools import pairwise
 from xml.sax.saxutils import quoteattr
 
@@ -7,9 +8,16 @@ import numpy as np
 import pandas as pd
 import pyproj
 
+from roadpulse.inputs.files import find_sources
+from roadpulse.inputs.formats import read_source
+from roadpulse.inputs.rows import Reading
+from roadpulse.settings import Settings
+from roadpulse.stores import open_store
+from roadpulse.stores.inbox import Parcel
 from roadpulse.tables import SCHEMAS
 
-DERIVED = sorted(set(SCHEMAS) - {"raw", "rejects", "sources"})
+DERIVED = sorted(set(SCHEMAS) - {"raw", "rejects", "sources", "segment_readings", "channel_measures"})
+HOSTILE = '=</script><img src=x onerror="document.title=1"> & {{ 7 }}'
 START = pd.Timestamp("2024-03-05 08:00:00", tz="UTC")
 LISBON = (-9.15, 38.74)
 
@@ -106,6 +114,28 @@ def assert_same_tables(read_one, read_other, names=DERIVED):
         )
         a, b = (table.sort_values(list(table), ignore_index=True) for table in (a, b))
         pd.testing.assert_frame_equal(a, b, check_exact=True, obj=name)
+
+
+def read_files(path, zone="Europe/Lisbon", **options):
+    """Without Spark."""
+    reading = Reading(zone, **options)
+    sources, _ = find_sources([path], reading.choice.named_by_file)
+    parcel = Parcel.of((tables for source in sources for tables in read_source(source, reading)), [], zone)
+    tables = {"raw": parcel.raw.sort_by("row"), "rejects": parcel.rejects.sort_by("row"), "readings": parcel.readings}
+    return {name: table.to_pandas() for name, table in tables.items()}
+
+
+def in_store(store):
+    def read(name):
+        with opened(store) as tables:
+            tables.notes()
+            return tables.read_small(name).to_pandas(integer_object_nulls=True)
+
+    return read
+
+
+def opened(store, **settings):
+    return closing(open_store(Settings(store=str(store), **settings)))
 
 
 def in_folder(store):

@@ -1,18 +1,22 @@
 import os
 import shutil
 import tempfile
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 import roadpulse
 from roadpulse import cli
 from roadpulse.cache import cache_folder
 from roadpulse.demo import HELSINKI
 from roadpulse.demo.fleet import generate_fleet
+from roadpulse.settings import Settings
+from roadpulse.stores import open_store
 
-from builders import drive, joined, log, street
-from servers import CAN_RUN_SERVERS, lacking, running
+from builders import HOSTILE, drive, joined, log, read_files, street
+from servers import CAN_RUN_SERVERS, QUICK_SPARK, lacking, running
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,7 +31,7 @@ def _own_cache():
 
 @pytest.fixture(scope="session")
 def spark(_own_cache):
-    properties = {"spark.master": "local[2]", "spark.sql.shuffle.partitions": "2"}
+    properties = {"spark.master": "local[2]", "spark.sql.shuffle.partitions": "2", **QUICK_SPARK}
     return roadpulse.start_spark(properties, cassandra=CAN_RUN_SERVERS)
 
 
@@ -38,6 +42,24 @@ def fleet(spark, tmp_path_factory):
     generate_fleet(roadpulse.load_roads(HELSINKI), 6).fixes.to_pandas().to_csv(folder / "log.csv", index=False)
     roadpulse.run(folder / "log.csv", map=HELSINKI, store=folder / "store", quiet=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def street_store(spark, tmp_path_factory):
+    """On `street`, three cars go east on Tuesday: at eight at 18 km/h, but 9 on B, and at ten at 54 km/h. Three go at
+    36 km/h on Saturday at eight. One goes alone at noon, and one west. Each reads 20, 21 or 22 degrees."""
+    folder = tmp_path_factory.mktemp("street")
+    slow = [*drive((0, 0), (500, 0), kmh=18)[:-1], *drive((500, 0), (1000, 0), kmh=9, at=100)[:-1]]
+    slow += drive((1000, 0), (1500, 0), kmh=18, at=300)
+    trips = [slow, drive((0, 0), (1500, 0), kmh=54, at=7200), drive((0, 0), (1500, 0), at=4 * 86_400)]
+    logs = [log(trip, f"secret{car}").assign(temp=20 + car) for car in range(3) for trip in trips]
+    logs += [log(drive((0, 0), (1500, 0), at=4 * 3600), "secret3"), log(drive((1500, 0), (0, 0)), "secret4")]
+    joined(logs).to_csv(folder / "log.csv", index=False)
+    sketch = street().way("North Road", (500, 0), (500, 300)).way(HOSTILE, (1000, 0), (1000, 300))
+    sketch.ways[2][1]["name"] = HOSTILE
+    options = {"channels": "temp:°C:0.5", "sharing": "free-flow", "quiet": True}
+    roadpulse.run(folder / "log.csv", map=sketch.save(folder / "map.osm"), store=folder / "store", **options)
+    return folder / "store"
 
 
 @pytest.fixture
@@ -53,6 +75,28 @@ def tiny(tmp_path, monkeypatch):
 def cassandra(_own_cache):
     with running("cassandra") as place:
         yield f"cassandra://127.0.0.1:{place.port}"
+
+
+@pytest.fixture(scope="session")
+def cql(cassandra):
+    with closing(open_store(Settings(store=f"{cassandra}/system"))) as store:
+        yield store.keyspace.session
+
+
+@pytest.fixture
+def emptied(cassandra, cql):
+    """The address of a store with nothing in it. Its keyspace is shared, as making one takes seconds."""
+    tables = cql.execute("SELECT table_name FROM system_schema.tables WHERE keyspace_name = 'small'")
+    for (table,) in list(tables):
+        if cql.execute(f"SELECT * FROM small.{table} LIMIT 1").one():
+            cql.execute(f"TRUNCATE small.{table}")
+    return f"{cassandra}/small"
+
+
+@pytest.fixture(params=["folder", "cassandra"])
+def either(request, tmp_path):
+    """An empty store of each kind."""
+    return str(tmp_path / "store") if request.param == "folder" else request.getfixturevalue("emptied")
 
 
 @pytest.fixture(scope="session")
@@ -128,3 +172,25 @@ def chromium():
     if not path:
         lacking("Chromium is not on PATH or in CHROMIUM")
     return path
+
+
+@pytest.fixture(scope="module")
+def browser(chromium):
+    flags = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader", "--disable-background-networking"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+@pytest.fixture
+def read(tmp_path):
+    """A file's rows, and its rejects' numbers and reasons."""
+
+    def run(content, name="log.csv", **options):
+        if content is not None:
+            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        found = read_files(tmp_path / name, **options)
+        return found["raw"].iloc[:, :4].to_numpy().tolist(), list(
+            found["rejects"][["row", "reason"]].itertuples(False, None)
+        )
+
+    return run

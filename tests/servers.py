@@ -4,13 +4,16 @@ import json
 import os
 import shutil
 import socket
+import sys
 import tempfile
 import threading
-from contextlib import contextmanager
+import time
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import psutil
 import pyspark
 import pytest
 import requests
@@ -21,6 +24,8 @@ from roadpulse.stack import control
 from roadpulse.stack.servers import Place, search_folder
 
 CAN_RUN_SERVERS = pyspark.__version__.startswith("3.5.") and java_version() == 17
+# Tests hold few rows, so compiling them well costs more than it saves.
+QUICK_SPARK = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1", "spark.sql.codegen.wholeStage": "false"}
 SHARED = Path(os.environ.get("ROADPULSE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 
 
@@ -32,6 +37,33 @@ def shared(path):
     if not (SHARED / path).exists():
         pytest.skip(f"the reference data are not at {SHARED}")
     return SHARED / path
+
+
+def eventually(check, patience_s=60):
+    """What `check` returns once that is true."""
+    deadline = time.monotonic() + patience_s
+    while not (found := check()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.1)
+    return found
+
+
+@contextmanager
+def background(*arguments, log, **environment):
+    """A roadpulse command, which is killed with all that it started if it outlives this."""
+    command, environment = [sys.executable, "-m", "roadpulse", *map(str, arguments)], os.environ | environment
+    with Path(log).open("a") as output, psutil.Popen(command, stdout=output, stderr=output, env=environment) as process:
+        try:
+            yield process
+        finally:
+            kill_all(process)
+
+
+def kill_all(process):
+    with suppress(psutil.NoSuchProcess):
+        for member in (process, *process.children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
 
 
 def free_ports(count):

@@ -3,7 +3,7 @@ import re
 import subprocess
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -11,42 +11,30 @@ import psutil
 import pytest
 
 import roadpulse
-from roadpulse import pipeline
 from roadpulse.demo import HELSINKI
 from roadpulse.errors import RoadpulseError
 from roadpulse.java import java_command
 from roadpulse.layers.clean import clean_rows
 from roadpulse.layers.histogram import histogram
 from roadpulse.layers.tracks import Together
+from roadpulse.pipeline import summing
 from roadpulse.settings import Settings
-from roadpulse.stores import open_store
-from roadpulse.tables import SCHEMAS
 from roadpulse.window import Window
 
-from builders import assert_same_tables, drive, log
+from builders import DERIVED, assert_same_tables, drive, in_store, log, opened
 from conftest import to_pandas
 from servers import running
 
 MIDNIGHT = pd.Timestamp("2024-03-06", tz="UTC")
 
 
-def opened(url, **settings):
-    return closing(open_store(Settings(store=url, **settings)))
-
-
 def reader(spark, store):
     def read(table, window=None):
         with opened(str(store)) as tables:
             tables.notes()
-            return to_pandas(tables.read(spark, table, window).drop("node_ids", "geometry"))
+            return to_pandas(tables.read_window(spark, table, window).drop("readings"))
 
     return read
-
-
-@pytest.fixture(scope="module")
-def cql(cassandra):
-    with opened(f"{cassandra}/system") as store:
-        yield store.session
 
 
 @pytest.fixture(scope="module")
@@ -64,21 +52,16 @@ def both(spark, cassandra, fleet, tmp_path_factory):
 
 
 @pytest.fixture
-def small(spark, tiny, cassandra):
-    """Options for a run on a tiny map. Its keyspace is shared, as making one takes seconds."""
-    with opened(f"{cassandra}/small") as store:
-        if store.notes():
-            for table in store.session.cluster.metadata.keyspaces["small"].tables:
-                store.session.execute(f"TRUNCATE small.{table}")
-    return {"map": "map.osm", "store": f"{cassandra}/small", "quiet": True}
+def small(spark, tiny, emptied):
+    """Options for a run on a tiny map."""
+    return {"map": "map.osm", "store": emptied, "quiet": True}
 
 
 def test_the_two_stores_give_the_same_tables(spark, both):
     folder, keyspace = both
-    assert_same_tables(*(lambda n, s=store: reader(spark, s)(n) for store in both), set(SCHEMAS) - {"segments"})
-    assert_same_tables(
-        *(lambda _, s=store: pd.DataFrame(roadpulse.read_segments(s).to_wkb()) for store in both), ["segments"]
-    )
+    assert_same_tables(*map(in_store, both), [*DERIVED, "rejects", "sources"])
+    assert_same_tables(*(reader(spark, store) for store in both), ["raw", "traversals"])
+    pd.testing.assert_frame_equal(*(roadpulse.bottlenecks(store) for store in both))
     tours, raw = reader(spark, keyspace)("tours"), reader(spark, keyspace)("raw")
     assert ((tours.start < MIDNIGHT) & (tours.end > MIDNIGHT)).any()
     assert raw.groupby(["vehicle_id", "time"]).lon.nunique().max() == 2
@@ -94,7 +77,7 @@ def test_cleaning_and_the_histogram_shuffle_no_stored_rows(spark, both):
         store.notes()
         assert store.keeps_days_together
         cleaned = clean_rows(store.read(spark, "raw"), Together.DAYS)
-        for frame in (cleaned.passes[0], histogram(store.read(spark, "fixes"), Together.DAYS)):
+        for frame in (cleaned.passes[0].packed, histogram(store.read(spark, "fixes"), Together.DAYS)):
             assert "BatchScan" in below_the_kernel(frame)
             assert "Exchange" not in below_the_kernel(frame)
         assert "Exchange" in below_the_kernel(histogram(store.read(spark, "fixes")))
@@ -109,7 +92,7 @@ def test_from_and_to_ask_only_for_those_days(spark, both, table):
     pd.testing.assert_frame_equal(reader(spark, both[1])(table, window), expected)
     with opened(both[1]) as store:
         store.notes()
-        plan = store.read(spark, table, window)._jdf.queryExecution().executedPlan().toString()
+        plan = store.read_window(spark, table, window)._jdf.queryExecution().executedPlan().toString()
     assert re.search(rf"Cassandra Direct Join .* both\.{table}", plan)
     assert f"BatchScan {table}" not in plan
 
@@ -130,7 +113,7 @@ def test_a_rerun_leaves_no_stale_rows_and_a_reader_never_sees_half(spark, small,
     assert roadpulse.run("log.csv", tour_gap="60s", **small)["tours"] == stored("tours") == 2
 
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "pivot", lambda *_: 1 / 0)
+        patch.setattr(summing, "sum_passes", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             roadpulse.run(**small)
     assert (len(reader(spark, small["store"])("traversals")), stored("traversals")) == (4, 7)
@@ -231,7 +214,7 @@ def test_sign_in_and_tls_work_and_no_secret_shows(tiny, command, monkeypatch):
                 suppress(RoadpulseError),
                 opened(url, cassandra_user="cassandra", cassandra_password="cassandra", **trust) as admin,
             ):
-                admin.session.execute(f"CREATE ROLE analyst WITH LOGIN = true AND PASSWORD = '{password}'")
+                admin.keyspace.session.execute(f"CREATE ROLE analyst WITH LOGIN = true AND PASSWORD = '{password}'")
                 break
             time.sleep(1)
         options = ["--store", url, "--cassandra-user", "analyst", "--cassandra-truststore", "trust.p12"]
@@ -261,7 +244,7 @@ def test_sign_in_and_tls_work_and_no_secret_shows(tiny, command, monkeypatch):
                 time.sleep(0.1)
         assert "100.0% of moving fixes" in (tiny / "output").read_text()
         with opened(url, cassandra_user="analyst", cassandra_password=password, **trust) as store:
-            assert str(store.session.execute("SELECT day FROM safe.raw").one().day) == "2024-03-05"
+            assert str(store.keyspace.session.execute("SELECT day FROM safe.raw").one().day) == "2024-03-05"
     written = [tiny / "output", tiny / "run.json", tiny / "report.html", *(tiny / "events").iterdir()]
     assert any("SparkSubmit" in line for line in command_lines)
     assert "Cassandra" in (tiny / "events/spark.log").read_text()

@@ -30,7 +30,7 @@ def test_the_summary_accounts_for_every_row(fleet):
         "histogram",
         str(fleet / "store/report.html"),
     )
-    assert set(s["seconds"]) == {"roads", "ingest", "clean", "tours", "route", "pivot", "report"}
+    assert set(s["seconds"]) == {"roads", "ingest", "clean", "tours", "route", "pivot", "measure", "report"}
 
 
 def test_a_store_opens_in_pandas_duckdb_and_geopandas(fleet, spark):
@@ -48,7 +48,7 @@ def test_a_store_opens_in_pandas_duckdb_and_geopandas(fleet, spark):
 
 def test_the_scripts_one_at_a_time_give_what_run_gives(fleet, tmp_path, monkeypatch):
     extra = {"ingest": [fleet / "log.csv"], "roads": ["--map", HELSINKI]}
-    for job in ("ingest", "clean", "tours", "roads", "route", "pivot", "report"):
+    for job in ("ingest", "clean", "tours", "roads", "route", "pivot", "measure", "report"):
         monkeypatch.setattr(sys, "argv", list(map(str, [job, *extra.get(job, []), "--store", tmp_path])))
         with pytest.raises(SystemExit, match=r"^0$"):
             runpy.run_path(JOBS / f"{job}.py", run_name="__main__")
@@ -81,12 +81,14 @@ def test_ingesting_a_file_twice_changes_nothing(spark, tiny, command):
     assert len(pd.read_parquet("out/raw")) == 16
 
 
-def test_another_file_adds_rows_and_outdates_later_layers(spark, tiny, command):
+def test_another_file_adds_rows_and_leaves_later_layers_behind(spark, tiny, command):
     command("ingest", "log.csv", "--store", "out")
     command("clean", "--store", "out")
     log(drive((0, 0), (1500, 0)), "van").to_csv("log.csv", index=False)
     assert "32 from 2 files" in command("ingest", "log.csv", "--store", "out").out
-    assert "run `roadpulse clean` first" in command("tours", "--store", "out").error
+    assert "16 newer rows" in command("tours", "--store", "out").out
+    command("clean", "--store", "out")
+    assert "run `roadpulse tours` first" in command("route", "--store", "out", "--map", "map.osm").error
 
 
 def test_reading_a_file_again_in_another_zone_replaces_its_rows(spark, tiny, command):
@@ -124,6 +126,8 @@ def test_a_fleet_that_never_moves_gives_empty_tables(spark, tiny):
         (None, ["--tour-gap", "soon"], "--tour-gap"),
         (None, ["--store", "."], "is not a store"),
         (None, ["--config", "typo.toml"], "did you mean tour_gap"),
+        (None, ["--periods", "rush=7:10-9"], "quarter hours"),
+        (None, ["--free-flow", "p85:nihgt"], "did you mean night"),
         (None, ["--speed"], "Unrecognized"),
     ],
 )

@@ -10,9 +10,10 @@ from builders import street
 def test_the_demo_runs_anywhere_and_shows_its_rush_hour(spark, tiny, command):
     assert command("demo", "--vehicles", 12).code == 0
     assert (tiny / "roadpulse-demo/report.html").stat().st_size > 1_000_000
-    sums = pd.read_parquet("roadpulse-demo/segment_periods").groupby("period")[["distance_m", "time_s"]].sum()
+    sums = pd.read_parquet("roadpulse-demo/segment_hours").groupby("hour")[["distance_m", "time_s"]].sum()
     speed = sums.distance_m / sums.time_s
-    assert speed["h08"] < 0.8 * speed["h12"]
+    assert speed[8] < 0.8 * speed[12]
+    assert len(roadpulse.places("roadpulse-demo").query("stops > 30")) == 3
     assert set(pd.read_parquet("roadpulse-demo/stops").kind) >= {"standstill"}
     assert "holds another fleet" in command("demo", "--seed", 2).error
 

@@ -8,9 +8,6 @@ import pytest
 import roadpulse
 from roadpulse.errors import InputError
 from roadpulse.inputs import delimited
-from roadpulse.inputs.files import find_sources
-from roadpulse.inputs.rows import Reading, read_source
-from roadpulse.tables import SCHEMAS
 
 HEADER = "vehicle_id,time,lon,lat\n"
 CLEAN = HEADER + "007,2024-07-25T08:00:00Z,-9.15,38.74\n7,2024-07-25T13:00:10Z,-9.14,38.75\n"
@@ -18,24 +15,6 @@ EXPECTED = [
     ["007", pd.Timestamp("2024-07-25 08:00:00Z"), -9.15, 38.74],
     ["7", pd.Timestamp("2024-07-25 13:00:10Z"), -9.14, 38.75],
 ]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def run(content, name="log.csv", zone="Europe/Lisbon", **options):
-        if content is not None:
-            (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        sources, _ = find_sources([tmp_path / name], named_by_file=False)
-        parts = [tables for source in sources for tables in read_source(source, Reading(zone, **options))]
-        raw, rejects = (
-            pa.concat_tables([SCHEMAS[n].empty_table(), *(part[n] for part in parts if n in part)])
-            .sort_by("row")
-            .to_pandas()
-            for n in ("raw", "rejects")
-        )
-        return raw.iloc[:, :4].to_numpy().tolist(), list(zip(rejects.row, rejects.reason, strict=True))
-
-    return run
 
 
 def with_times(first, second):

@@ -57,4 +57,5 @@ def test_a_vehicle_that_passes_twice_is_one_vehicle(passes, collect):
         "distance_m": 1000,
         "time_s": 100,
         "speed_kmh": 36,
+        "speed_sd_kmh": 0,
     }

@@ -16,7 +16,7 @@ from roadpulse.stack.maven import Artifact
 from roadpulse.stack.process import Daemon
 from roadpulse.stack.servers import launch_search_server, unpack_search_server
 
-from servers import free_ports, new_place, shared, stand_in
+from servers import free_ports, new_place, running, shared, stand_in
 
 ELASTICSEARCH = Artifact("org.elasticsearch.distribution.integ-test-zip", "elasticsearch", "8.19.0", "zip")
 PASSWORD = "hush-hush"
@@ -78,7 +78,7 @@ def export(spark, fleet, tmp_path):
             "elasticsearch_ca_file": CA_FILES.get(url),
         }
         return roadpulse.export_elasticsearch(
-            url, store=fleet / "store", output=tmp_path / "objects", quiet=True, **signing_in | settings
+            url, output=tmp_path / "objects", quiet=True, **{"store": fleet / "store"} | signing_in | settings
         )
 
     return run
@@ -88,11 +88,12 @@ def export(spark, fleet, tmp_path):
 def test_the_index_holds_the_stores_public_cells_and_no_vehicle(request, export, fleet, kind):
     url = request.getfixturevalue(kind)
     times = pd.read_parquet(fleet / "store/segment_times").merge(roadpulse.read_segments(fleet / "store"))
-    public = times[times.vehicles >= 3]
+    free = pd.read_parquet(fleet / "store/measures").groupby("segment_id").free_flow_kmh.first()
+    public = times[times.vehicles >= 3].join(free, on="segment_id")
     summary = export(url)
-    assert (summary["documents"], summary["withheld_cells"]) == (len(public), len(times) - len(public))
+    assert (summary["points"], summary["withheld_cells"]) == (len(public), len(times) - len(public))
     assert ("lines" in summary) == (kind == "opensearch")
-    delay = (public.time_s - 3.6 * public.distance_m / public.free_kmh).clip(lower=0)
+    delay = (public.time_s - 3.6 * public.distance_m / public.free_flow_kmh).clip(lower=0)
     expected = {"passes": public.passes.sum(), "distance_m": public.distance_m.sum(), "delay_s": delay.sum()}
     assert grid_totals(url, **expected) == pytest.approx(expected, abs=0.1)
 
@@ -110,9 +111,7 @@ def test_the_index_holds_the_stores_public_cells_and_no_vehicle(request, export,
     )
     assert "taxi-" not in json.dumps(ask(url, "roadpulse*/_search", {"size": 10_000}))
 
-    assert (
-        export(url, min_vehicles=1, no_lines=True)["documents"] == len(times) == ask(url, "roadpulse/_count")["count"]
-    )
+    assert export(url, min_vehicles=1, no_lines=True)["points"] == len(times) == ask(url, "roadpulse/_count")["count"]
     assert len(ask(url, "roadpulse*/_alias")) == 1
 
 
@@ -230,3 +229,32 @@ def test_mistakes_are_named(fleet, command, opensearch, elasticsearch):
     assert "refuses these credentials" in error(elasticsearch, "--elasticsearch-ca-file", CA_FILES[elasticsearch])
     assert "no password" in error(elasticsearch.replace("//", "//elastic:hush@"))
     assert "does not answer" in error(f"http://127.0.0.1:{free_ports(1)[0]}")
+
+
+def test_readings_on_roads_have_an_index_of_their_own(export, opensearch, street_store):
+    assert export(opensearch, store=street_store, index="warm")["readings"] == 9
+    found = ask(opensearch, "warm-readings/_search")["hits"]["hits"]
+    assert {tuple(hit["_source"][name] for name in ("channel", "unit", "mean", "min", "max")) for hit in found} == {
+        ("temp", "°C", 21, 20, 22)
+    }
+
+
+def test_porto_from_files_through_cassandra_and_graphhopper_to_the_search_server(
+    spark, cassandra, opensearch, command, tmp_path
+):
+    porto, store = shared("data/porto"), f"{cassandra}/porto"
+    assert command("ingest", porto / "fixes.csv.gz", "--store", store).code == 0
+    with running("graphhopper", map=porto / "map.osm.pbf") as place:
+        routing = {"router": "graphhopper", "graphhopper_url": f"http://127.0.0.1:{place.port}"}
+        summary = roadpulse.run(map=porto / "map.osm.pbf", store=store, quiet=True, **routing)
+    assert (summary["raw"], summary["dropped"]["same_time"]) == (71_697, 2)
+    assert summary["share_matched"] > 0.9
+    options = "--store", store, "--index", "porto", "--min-vehicles", 1, "--output", tmp_path / "objects"
+    assert command("export", "elasticsearch", opensearch, *options).code == 0
+    totals = (
+        roadpulse.read(spark, store, "traversals")
+        .selectExpr("count(*) passes", "sum(distance_m) distance_m")
+        .first()
+        .asDict()
+    )
+    assert grid_totals(opensearch, "porto", **totals) == pytest.approx(totals, rel=1e-9)

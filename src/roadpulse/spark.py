@@ -89,6 +89,7 @@ def _local_defaults(properties: Mapping[str, str]) -> dict[str, str]:
         "spark.app.name": "roadpulse",
         "spark.master": "local[*]",
         "spark.driver.memory": f"{max(3, cores)}g",
+        "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",  # a batch job has no use for short pauses
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": str(cores),
     }

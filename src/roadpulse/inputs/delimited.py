@@ -36,7 +36,7 @@ class Shape(NamedTuple):
 def read_delimited(path: str, choice: Choice, encoding: str) -> Iterator[Chunk]:
     with open_text(path, encoding) as stream:
         head = stream.read(HEAD_BYTES)
-    lines = head.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = re.split(r"\r\n?|\n", head.decode("utf-8-sig", "replace"), maxsplit=HEAD_LINES)
     if b"\0" in head[:200]:
         raise InputError(f"{path} is not text in {encoding}; if a spreadsheet saved it, try --encoding utf-16.")
     if len(lines) == 1 and len(head) == HEAD_BYTES:

@@ -27,6 +27,7 @@ def split_points(chunk: Chunk) -> Chunk:
         values, is_hex = text.to_numpy(zero_copy_only=False), pc.starts_with(text, "0").fill_null(False).to_numpy(False)
         shapes = shapely.from_wkt(np.where(is_hex, None, values), on_invalid="ignore")
         shapes[is_hex] = shapely.from_wkb(values[is_hex], on_invalid="ignore")
+    shapes[shapely.is_empty(shapes)] = None
     x, y = (pa.array(get(shapes), from_pandas=True).cast(pa.string()) for get in (shapely.get_x, shapely.get_y))
     return chunk._replace(columns=columns | {"lon": pc.coalesce(x, text), "lat": y})
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame
@@ -51,6 +52,12 @@ def group_firsts(batch: pa.RecordBatch, *keys: str) -> Array:
 def numbers(batch: pa.RecordBatch, name: str) -> Array:
     """A writable copy, with NaN for null: a kernel is compiled anew for each kind of array that it meets."""
     return batch[name].to_numpy(zero_copy_only=False, writable=True)
+
+
+def text_hashes(texts: pa.Array) -> Array:
+    """The same in every process."""
+    coded = texts.dictionary_encode()
+    return pd.util.hash_array(coded.dictionary.to_numpy(zero_copy_only=False)).view(np.int64)[coded.indices.to_numpy()]
 
 
 def timestamps(time_ms: Array) -> pa.Array:

@@ -27,6 +27,20 @@ def from_blobs(blobs: pa.Array, record: np.dtype) -> tuple[Array, Array]:
     return (offsets - offsets[0]) // record.itemsize, records
 
 
+def to_bytes(batch: pa.RecordBatch) -> pa.Buffer:
+    """Packed, as Java takes longer to move a byte than LZ4 does to save it."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(
+        sink, batch.schema, options=pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    ) as stream:
+        stream.write_batch(batch)
+    return sink.getvalue()
+
+
+def from_bytes(content: pa.Buffer) -> pa.RecordBatch:
+    return pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
+
+
 def deal(record: np.dtype, keys: Array, tasks: int, **fields: Array) -> pa.RecordBatch:
     """Records as BLOCKS to shuffle by `part`. Equal keys come into one part."""
     parts = PARTS_A_TASK * tasks

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 from pyspark import Broadcast
 from pyspark.sql import DataFrame, SparkSession
@@ -19,11 +20,13 @@ from roadpulse.inputs.rows import Reading, RowReader
 from roadpulse.inputs.survey import SAMPLE_SIZE, Sample, check_rejects
 from roadpulse.layers.passes import Pass, Result, Tables, run_pass
 from roadpulse.layers.shipping import Shipped, ship_copies
-from roadpulse.mapping import Batches
+from roadpulse.mapping import Batches, map_batches
+from roadpulse.roads.arrays import split_mix
 from roadpulse.spark import to_pandas
-from roadpulse.tables import SCHEMAS, SERIES, TEXT
+from roadpulse.tables import LONG, REAL, SCHEMAS, SERIES, TEXT
 
 TASK_BYTES = 48 << 20
+SAMPLE = pa.schema({"lon": REAL, "lat": REAL, "hash": LONG})
 FAULTS = pa.schema({"message": TEXT})
 OUTPUTS = {"raw": SCHEMAS["raw"], "rejects": SCHEMAS["rejects"], "readings": SERIES, "faults": FAULTS}
 
@@ -66,8 +69,19 @@ def ingest_sources(
 
 def sample_positions(rows: DataFrame) -> Sample:
     """The same sample whatever the order of the rows."""
-    chosen = to_pandas(rows.select("lon", "lat").orderBy(F.xxhash64("lon", "lat")).limit(SAMPLE_SIZE))
+    lowest = map_batches(rows, _lowest_hashes, SAMPLE, ["lon", "lat"])
+    chosen = to_pandas(lowest.orderBy("hash").limit(SAMPLE_SIZE))
     return Sample(chosen.lon.to_numpy(float), chosen.lat.to_numpy(float))
+
+
+def _lowest_hashes(batches: Batches) -> Batches:
+    kept = SAMPLE.empty_table()
+    for batch in filter(len, batches):
+        lon, lat = (batch[axis].cast(REAL).to_numpy(zero_copy_only=False) for axis in ("lon", "lat"))
+        hashes = split_mix(split_mix(lon.view(np.uint64)) ^ lat.view(np.uint64)).view(np.int64)
+        kept = pa.concat_tables([kept, pa.table([lon, lat, hashes], schema=SAMPLE)])
+        kept = kept.take(np.argpartition(kept["hash"].to_numpy(), min(SAMPLE_SIZE, len(kept) - 1))[:SAMPLE_SIZE])
+    return kept.to_batches()
 
 
 def _pass_over_files(spark: SparkSession, files: Sequence[Source], reading: Reading, copies: Shipped | None) -> Pass:

@@ -1,75 +1,67 @@
-"""Tell a jam from parking by the other vehicles at that place and time.
+"""Bring all vehicles' halts and moves of a few hours together, to find the jams among them; and mend the tours."""
 
-A long standstill is traffic if others stood in the same queue, nobody got by, and it is no place where vehicles stand
-for hours on end. Places are earth-centred metres, so that no latitude is special.
-"""
+from collections.abc import Iterator
 
-from functools import reduce
-from operator import add
-
+import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
-from roadpulse.tables import LONG, REAL, SCHEMAS, TEXT
+from roadpulse.compiled import Array
+from roadpulse.layers.batches import timestamps
+from roadpulse.layers.blobs import deal, gather
+from roadpulse.layers.passes import Pass, Tables, run_pass
+from roadpulse.mapping import Batches
+from roadpulse.roads.arrays import ranges
+from roadpulse.spark import shuffle_tasks
+from roadpulse.tables import LONG, SCHEMAS, TIME
+from roadpulse.tracks import queues
+from roadpulse.tracks.cutting import Cut
+from roadpulse.tracks.queues import EVENT, LONGEST_JAM_MS, STAND_WINDOW_MS
 from roadpulse.tracks.standstills import RESOLVING_PACE_S
 
-PLACE, HEADING, WAY = ("x", "y", "z"), ("hx", "hy", "hz"), ("ux", "uy", "uz")
-_EVENT = {"vehicle_id": TEXT, "start_ms": LONG, "end_ms": LONG, **dict.fromkeys(PLACE, REAL)}
-# Standstills that the vehicle was seen to drive into and out of, and legs at speed: their middle and their extent.
-HALTS = pa.schema({**_EVENT, **dict.fromkeys(HEADING, REAL), "pace_s": REAL, "inner_fixes": LONG})
-MOVES = pa.schema({**_EVENT, **dict.fromkeys(WAY, REAL)})
-
-LONGEST_JAM_MS, LONGEST_HALT_MS = 30 * 60_000, 3 * 3_600_000
-LONGEST_MOVE_M, SLOWEST_MOVE_MS = 900.0, 3.0
-QUEUE_M, SAME_SPOT_M, SAME_ROAD_M = 150.0, 50.0, 30.0
-SAME_WAY = 0.5  # the cosine of 60 degrees
-MARGIN_MS = 30_000
-LEAST_PEERS, LEAST_SPARSE_PEERS = 2, 4
-SLOT_MS, STAND_SLOTS, STAND_WINDOW_MS = 15 * 60_000, 8, 3 * 3_600_000
+SLAB_MS = 4 * 3_600_000
+FOUND = pa.schema({"vehicle": LONG, "start": TIME})
 
 
-def find_queued(halts: DataFrame) -> DataFrame:
-    """The halts that had company, and that no vehicle which halted later left before."""
-    pairs = _near(halts.where(F.col("end_ms") - F.col("start_ms") <= LONGEST_JAM_MS), halts, QUEUE_M, LONGEST_JAM_MS, 0)
-    a_start, a_end, b_start, b_end = (F.col(f"{side}.{end}_ms") for side in "ab" for end in ("start", "end"))
-    margin = F.greatest(F.lit(MARGIN_MS), 1000 * F.col("a.pace_s"), 1000 * F.col("b.pace_s"))
-    is_peer = (F.least(a_end, b_end) - F.greatest(a_start, b_start) > 2 * MARGIN_MS) & (
-        _dot(_of("a", HEADING), _of("b", HEADING)) > SAME_WAY
+def deal_events(vehicle: Array, cut: Cut, time_ms: Array, xyz: Array, pace_s: Array, tasks: int) -> pa.RecordBatch:
+    """Each goes to every slab of time that has halts on which it may bear. `vehicle` holds each fix's hash."""
+    stops, way, seconds = cut.stops, np.diff(xyz, axis=0), np.diff(time_ms) / 1000
+    is_seen = ~np.isnan(cut.stop_heading[:, 0] + pace_s[stops.last]) & ~cut.stop_is_silent
+    halt = np.flatnonzero(is_seen & (stops.end_ms - stops.start_ms <= queues.LONGEST_HALT_MS))
+    metres = np.sqrt(np.einsum("ij,ij->i", way, way))
+    is_brisk = (seconds <= RESOLVING_PACE_S) & (metres > queues.SLOWEST_MOVE_MS * seconds)
+    move = np.flatnonzero(is_brisk & (metres <= queues.LONGEST_MOVE_M) & cut.is_driving[1:])
+    pairs = {
+        "vehicle": (vehicle[stops.first[halt]], vehicle[move]),
+        "start_ms": (stops.start_ms[halt], time_ms[move]),
+        "end_ms": (stops.end_ms[halt], time_ms[move + 1]),
+        "at": (cut.stop_xyz[halt], xyz[move] + way[move] / 2),
+        "way": (cut.stop_heading[halt], way[move]),
+        "pace_s": (pace_s[stops.last[halt]], np.full(len(move), np.nan)),
+    }
+    events = {name: np.concatenate(pair) for name, pair in pairs.items()}
+    around_ms = np.repeat([STAND_WINDOW_MS, 0], [len(halt), len(move)])
+    first, last = ((events["start_ms"] + shift) // SLAB_MS for shift in (-around_ms - LONGEST_JAM_MS, around_ms))
+    slab, row = ranges(first, last - first + 1), np.repeat(np.arange(len(first)), last - first + 1)
+    return deal(EVENT, slab, tasks, slab=slab, **{name: values[row] for name, values in events.items()})
+
+
+def find_jams(events: DataFrame) -> Pass:
+    return run_pass(events.repartition(shuffle_tasks(events.sparkSession), "part"), _judge_slabs, found=FOUND)
+
+
+def join_tours(tours: DataFrame, stops: DataFrame, found: DataFrame) -> tuple[DataFrame, DataFrame, DataFrame]:
+    """The tours on both sides of a jam become one, and the jam is no stop. Returns tours, stops and jams.
+
+    `stops` and `found` name a vehicle by its hash.
+    """
+    parked, jams = (
+        stops.join(found, FOUND.names, how).select(*SCHEMAS["stops"].names) for how in ("left_anti", "left_semi")
     )
-    gets_by = ((b_start > a_start + margin) & (b_end < a_end - margin)) | (
-        (a_start > b_start + margin) & (a_end < b_end - margin)
-    )
-    in_line = _squared(_apart()) - _dot(_apart(), _of("a", HEADING)) ** 2 < SAME_ROAD_M**2
-    by_halt = pairs.where(is_peer & in_line).groupBy(*_of("a", HALTS.names))
-    counted = by_halt.agg(
-        F.size(F.collect_set("b.vehicle_id")).alias("peers"),
-        F.max(gets_by & (_squared(_apart()) < SAME_SPOT_M**2)).alias("is_overtaken"),
-    )
-    least = F.when(F.col("pace_s") <= RESOLVING_PACE_S, LEAST_PEERS).otherwise(LEAST_SPARSE_PEERS)
-    return counted.where((F.col("peers") >= least) & ~F.col("is_overtaken")).select(*HALTS.names)
-
-
-def find_jams(queued: DataFrame, halts: DataFrame, moves: DataFrame) -> DataFrame:
-    key = ["vehicle_id", "start_ms"]
-    slots = F.size(F.collect_set(F.floor(F.col("b.start_ms") / SLOT_MS)))
-    around = _near(queued, halts, SAME_SPOT_M, STAND_WINDOW_MS, STAND_WINDOW_MS)
-    at_stands = around.groupBy(*_of("a", key)).agg(slots.alias("slots")).where(F.col("slots") >= STAND_SLOTS)
-
-    way, apart = _of("b", WAY), _apart()
-    along = _dot(apart, way) / _squared(way)
-    during = (F.col("b.start_ms") > F.col("a.start_ms")) & (F.col("b.end_ms") < F.col("a.end_ms") - MARGIN_MS)
-    drives_by = (F.abs(along) < 0.5) & (_squared(apart) - along**2 * _squared(way) < SAME_ROAD_M**2)
-    same_way = _dot(_of("a", HEADING), way) > SAME_WAY * F.sqrt(_squared(way))
-    passed = _near(queued, moves, LONGEST_MOVE_M / 2 + SAME_ROAD_M, 0, 0).where(during & drives_by & same_way)
-    return queued.join(at_stands.select(*key).union(passed.select(*_of("a", key))), key, "left_anti")
-
-
-def join_tours(tours: DataFrame, stops: DataFrame, jams: DataFrame) -> tuple[DataFrame, DataFrame, DataFrame]:
-    """The tours on both sides of a jam become one, and the jam is no stop. Returns tours, stops and jams."""
-    start, end = (F.timestamp_millis(f"{name}_ms").alias("start") for name in ("start", "end"))
-    marked = tours.join(jams.select("vehicle_id", end, "inner_fixes"), ["vehicle_id", "start"], "left")
+    ends = jams.select("vehicle_id", F.col("end").alias("start"), F.col("fixes").alias("inner_fixes"))
     so_far = Window.partitionBy("vehicle_id").orderBy("first_fix").rowsBetween(Window.unboundedPreceding, 0)
+    marked = tours.join(ends, ["vehicle_id", "start"], "left")
     numbered = marked.withColumn("number", F.count_if(F.col("inner_fixes").isNull()).over(so_far))
     joined = numbered.groupBy("vehicle_id", "number").agg(
         F.bit_xor("tour_id").alias("tour_id"),
@@ -77,41 +69,14 @@ def join_tours(tours: DataFrame, stops: DataFrame, jams: DataFrame) -> tuple[Dat
         *(F.max(name).alias(name) for name in ("end", "last_fix")),
         F.sum(F.col("fixes") + F.coalesce("inner_fixes", F.lit(0))).alias("fixes"),
     )
-    parked, jammed = (
-        stops.join(jams.select("vehicle_id", start), ["vehicle_id", "start"], how).select(*SCHEMAS["stops"].names)
-        for how in ("left_anti", "left_semi")
-    )
-    return joined, parked, jammed
+    return joined, parked, jams
 
 
-def _near(halts: DataFrame, others: DataFrame, radius_m: float, before_ms: int, after_ms: int) -> DataFrame:
-    """Each halt (a) with other vehicles' events (b) nearby that begin during it, or that long around it."""
-    width_m, width_ms = 2 * radius_m, max(before_ms, SLOT_MS)
-    first_ms, last_ms = F.col("start_ms") - before_ms, F.col("end_ms") + after_ms
-    # Cells as wide as the circle: two along each axis cover it.
-    for axis in PLACE:
-        low = F.floor((F.col(axis) - radius_m) / width_m)
-        halts = halts.withColumn(f"cell_{axis}", F.explode(F.array(low, low + 1)))
-    halts = halts.withColumn("slot", F.explode(F.sequence(F.floor(first_ms / width_ms), F.floor(last_ms / width_ms))))
-    cells = {f"cell_{axis}": F.floor(F.col(axis) / width_m) for axis in PLACE} | {
-        "slot": F.floor(F.col("start_ms") / width_ms)
-    }
-    pairs = halts.alias("a").hint("shuffle_hash").join(others.withColumns(cells).alias("b"), list(cells))
-    in_time = F.col("b.start_ms").between(F.col("a.start_ms") - before_ms, F.col("a.end_ms") + after_ms)
-    return pairs.where((F.col("a.vehicle_id") != F.col("b.vehicle_id")) & in_time & (_squared(_apart()) < radius_m**2))
-
-
-def _of(side: str, names: tuple[str, ...] | list[str]) -> list[Column]:
-    return [F.col(f"{side}.{name}") for name in names]
-
-
-def _apart() -> list[Column]:
-    return [a - b for a, b in zip(_of("a", PLACE), _of("b", PLACE), strict=True)]
-
-
-def _dot(one: list[Column], other: list[Column]) -> Column:
-    return reduce(add, (a * b for a, b in zip(one, other, strict=True)))
-
-
-def _squared(vector: list[Column]) -> Column:
-    return _dot(vector, vector)
+def _judge_slabs(batches: Batches) -> Iterator[Tables]:
+    for events in gather(batches, EVENT):
+        for slab in np.unique(events["slab"]).tolist():
+            jams = queues.find_jams(events[events["slab"] == slab], slab * SLAB_MS, (slab + 1) * SLAB_MS)
+            yield {
+                "found": pa.table([jams["vehicle"], timestamps(jams["start_ms"])], schema=FOUND),
+                "counts": {"jams": len(jams)},
+            }

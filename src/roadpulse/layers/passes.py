@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from roadpulse.layers.batches import BATCH_ROWS
-from roadpulse.layers.blobs import from_blobs, to_blobs
+from roadpulse.layers.blobs import from_blobs, from_bytes, to_blobs, to_bytes
 from roadpulse.mapping import Batches, map_batches
 from roadpulse.tables import LONG, TEXT
 
@@ -31,8 +30,7 @@ class Pass(NamedTuple):
 
     def table(self, name: str, tasks: int | None = None) -> DataFrame:
         pieces = self.packed.where(F.col("name") == name).select("piece").dropna()
-        schema = self.schemas[name]
-        return map_batches(pieces.coalesce(tasks) if tasks else pieces, partial(_unpack, schema), schema)
+        return map_batches(pieces.coalesce(tasks) if tasks else pieces, _unpack, self.schemas[name])
 
     def counts(self) -> Counter[str]:
         totals: Counter[str] = Counter()
@@ -91,16 +89,16 @@ def run_pass(
 def _pack(name: str, tables: list[pa.Table]) -> Iterator[pa.RecordBatch]:
     for batch in pa.concat_tables(tables).combine_chunks().to_batches(BATCH_ROWS):
         if len(batch):
-            body = batch.serialize()
+            body = to_bytes(batch)
             content = np.frombuffer(b"".join([body.size.to_bytes(SIZE_BYTES), body]), np.uint8)
             pieces = to_blobs(np.append(np.arange(0, len(content), PIECE_BYTES), len(content)), content)
             yield pa.record_batch([pa.repeat(name, len(pieces)), pieces, pa.nulls(len(pieces), LONG)], schema=PACKED)
 
 
-def _unpack(schema: pa.Schema, batches: Batches) -> Iterator[pa.RecordBatch]:
+def _unpack(batches: Batches) -> Iterator[pa.RecordBatch]:
     held = bytearray()
     for batch in batches:
         held += from_blobs(batch["piece"], np.dtype(np.uint8))[1].data
         while len(held) >= (end := SIZE_BYTES + int.from_bytes(held[:SIZE_BYTES])):
-            yield pa.ipc.read_record_batch(pa.py_buffer(held[SIZE_BYTES:end]), schema)
+            yield from_bytes(pa.py_buffer(held[SIZE_BYTES:end]))
             del held[:end]

@@ -18,7 +18,7 @@ from pyspark.sql import functions as F
 
 from roadpulse.days import milliseconds
 from roadpulse.errors import SettingsError
-from roadpulse.layers.batches import numbers, rebatch, require
+from roadpulse.layers.batches import numbers, rebatch, require, text_hashes
 from roadpulse.layers.blobs import BLOCKS, deal, gather
 from roadpulse.layers.clock import Clock
 from roadpulse.layers.passes import Pass, Result, Tables, run_pass
@@ -101,9 +101,7 @@ def _deal(clock: Clock, tasks: int, batches: Batches) -> Iterator[pa.RecordBatch
         mm, ms = np.rint(numbers(batch, "distance_m") * 1000), milliseconds(batch["exit"]) - enter_ms
         given = {name: numbers(batch, name) for name in ("fraction", "dense") if name in batch.schema.names}
         is_whole = (given.get("fraction", 1) >= LEAST_WHOLE_FRACTION) & (ms > 0) & (mm > 0)
-        ids = batch["vehicle_id"].dictionary_encode()
-        vehicle = pd.util.hash_array(ids.dictionary.to_numpy(zero_copy_only=False))[ids.indices.to_numpy()]
-        start, slot = clock.place(enter_ms)
+        vehicle, (start, slot) = text_hashes(batch["vehicle_id"]), clock.place(enter_ms)
         yield deal(
             sums.PASS, segment_id, tasks, segment_id=segment_id, vehicle=vehicle, mm=mm, ms=ms, bin=start, slot=slot,
             flags=is_whole * sums.WHOLE + given.get("dense", False) * sums.DENSE,

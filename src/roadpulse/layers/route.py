@@ -30,7 +30,7 @@ from roadpulse.tables import SCHEMAS
 from roadpulse.window import utc_day
 
 SPARSE_S = 45
-LEAST_SPARSE_FIXES, ENOUGH_SPARSE_FIXES, REHEARSAL_FIXES = 1000, 10_000, 500_000
+LEAST_SPARSE_FIXES, ENOUGH_SPARSE_FIXES, REHEARSAL_FIXES = 1000, 10_000, 200_000
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,9 @@ def _prepare_leg(
             work.sources[s]["cost"] = (work.sources[s]["cost"] - base) * nat_s
         # Breaking must never be a short cut: it costs more than any likely drive over the same distance.
         straight_m = distance(tours.xyz, states[leader]["fix"], tours.xyz, fix)
-        guide_ms += min(straight_m / seconds, TOP_SPEED_MS)
+        guide_ms += min(straight_m / seconds, TOP_SPEED_MS) + model.brief_guide_ms / (
+            1 + (seconds / model.brief_s) ** 2
+        )
         give_up = (states[leader]["score"] - base + beam + model.give_up) * nat_s + max(
             1.5 * straight_m * slowness, seconds
         )

@@ -1,0 +1,150 @@
+"""A store that is given its days one by one ends up as one that got them all at once."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import roadpulse
+from roadpulse.demo import HELSINKI, generate_fleet
+from roadpulse.tables import SCHEMAS
+
+from builders import DERIVED, START, assert_same_tables, drive, in_folder, in_store, joined, log, street
+
+DAY_S = 86_400
+EAST = (0, 0), (1500, 0)
+FREE = {"sharing": "free-flow", "timezone": "Asia/Kolkata", "channels": "temp", "quiet": True}
+TABLES = [*DERIVED, "segment_readings", "channel_measures"]
+
+
+def week():
+    """Eight days with all that ties a day to another. Seconds count from 08:00 UTC."""
+    midnight = 16 * 3600
+    rng, logs = np.random.default_rng(1), {}
+    logs["daily"] = [row for day in range(8) for row in drive(*EAST, 400, (0, 0), at=day * DAY_S)]
+    logs["night"] = [row for day in range(7) for row in drive(*EAST, (0, 0), at=day * DAY_S + midnight - 140)]
+    logs["away"] = [*drive(*EAST), *drive(*EAST, at=7 * DAY_S)]
+    logs["parked"] = [*drive((0, 0), (700, 0))[:-1], *drive((700, 0), 7 * DAY_S, (1500, 0), every=300, at=70)]
+    logs["drifting"] = [(t, x + rng.normal(0, 4), y + rng.normal(0, 4)) for t, x, y in logs["parked"]]
+    logs["spiked"] = [
+        (t, x, y + 3000 * (t == 6 * DAY_S + midnight - 10)) for t, x, y in drive(*EAST, at=6 * DAY_S + midnight - 70)
+    ]
+    for car in range(4):
+        for day in (0, 6):
+            plan = (0, 0), (1200 - 8 * car, 0), 600, (1500, 0)
+            logs[f"queue{car}/{day}"] = drive(*plan, at=day * DAY_S + midnight - 500 + 10 * car)
+    rows = joined([log(own, name) for name, own in logs.items()])
+    return rows.assign(temp=np.arange(len(rows)) % 7)
+
+
+@pytest.fixture(scope="module")
+def days(spark, tmp_path_factory):
+    """A file for each UTC day, and the store of one run over them all."""
+    folder, rows = tmp_path_factory.mktemp("days"), week()
+    for day, own in rows.groupby((rows.time - START.normalize()).dt.days):
+        own.to_csv(folder / f"{day}.csv", index=False)
+    roadpulse.run(folder, map=street().save(folder / ".map.osm"), store=folder / ".whole", **FREE)
+    return folder
+
+
+def counts(summary):
+    return {
+        name: value for name, value in summary.items() if name not in ("store", "seconds", "redone", "report", "files")
+    }
+
+
+def test_a_new_day_and_a_late_one_give_the_same_tables(days, either, tmp_path):
+    def run(*names, **options):
+        return roadpulse.run([days / f"{name}.csv" for name in names], store=either, **FREE | options)
+
+    run(0, 1, 2, 4, 5, 6, map=days / ".map.osm", no_report=True)
+    run(3, no_report=True)
+    summary = run(7, output=tmp_path / "page.html")
+    assert_same_tables(in_store(days / ".whole"), in_store(either), TABLES)
+    assert counts(summary) == counts(json.loads((days / ".whole/run.json").read_text()))
+    assert (summary["jams"], summary["dropped"]["spike"]) == (8, 1)
+    assert summary["redone"]["route"] == ["2024-03-11", "2024-03-12"]
+
+
+def test_other_days_files_stay_as_they_are_and_a_repeat_routes_nothing(days, tmp_path):
+    def files():
+        return {path.relative_to(store) for path in store.glob("*/2024-03-0[6-9]*.parquet")}
+
+    store = shutil.copytree(days / ".whole", tmp_path / "store")
+    before = files()
+    pd.read_csv(days / "7.csv").query("vehicle_id == 'daily'").to_csv(tmp_path / "again.csv", index=False)
+    summary = roadpulse.run(tmp_path / "again.csv", store=store, **FREE)
+    assert (summary["redone"]["clean"], summary["redone"]["route"]) == (["2024-03-12"], [])
+    assert {path for path in before - files() if path.parts[0] not in ("tours", "stops", "jams")} == set()
+    assert_same_tables(in_folder(days / ".whole"), in_folder(store), TABLES)
+
+
+def test_settings_and_maps_redo_only_the_layers_that_depend_on_them(days, tmp_path):
+    def redone(**options):
+        chosen.update(options)
+        return list(roadpulse.run(store=store, **chosen)["redone"])
+
+    store, chosen = shutil.copytree(days / ".whole", tmp_path / "store"), dict(FREE)
+    assert redone() == redone(min_vehicles=1) == []
+    assert redone(free_flow="limit") == ["measure"]
+    assert redone(bin_width="1d", no_report=True) == ["pivot"]
+    assert redone(map=street(maxspeed="50").save(tmp_path / "map.osm")) == ["roads", "route", "pivot"]
+    assert redone(tour_gap="20min") == ["tours", "route", "pivot"]
+
+
+def test_learned_times_differ_a_little_until_a_rebuild_and_routes_not_at_all(spark, tmp_path):
+    roads = roadpulse.load_roads(HELSINKI)
+    for day, vehicles in ((5, 22), (6, 6)):
+        fixes = generate_fleet(roads, vehicles, pace_s=60, day=START.date().replace(day=day)).fixes
+        fixes.to_pandas().to_parquet(tmp_path / f"{day}.parquet")
+    options = {"map": HELSINKI, "tour_gap": "3min", "no_report": True, "quiet": True}
+    roadpulse.run(tmp_path / "5.parquet", store=tmp_path / ".store", **options)
+    assert roadpulse.run(tmp_path, store=tmp_path / ".store", **options)["redone"]["route"] == ["2024-03-06"]
+    assert list((tmp_path / ".store/files").glob("costs*")), "the fleet's road use must have guided the routes"
+    daily = shutil.copytree(tmp_path / ".store", tmp_path / ".daily")
+    assert set(roadpulse.run(store=tmp_path / ".store", rebuild=True, **options)["redone"].values()) == {"all"}
+
+    assert_same_tables(in_folder(daily), in_folder(tmp_path / ".store"), ["fixes", "tours", "unmatched", "breaks"])
+    one, other = (
+        pd.read_parquet(store / "traversals").query("distance_m > 0.1") for store in (daily, tmp_path / ".store")
+    )
+    metres = pd.concat([rows.groupby(["tour_id", "segment_id"]).distance_m.sum() for rows in (one, other)], axis=1)
+    assert metres.fillna(0).diff(axis=1).abs().max(axis=None) < 0.11
+    sums = [
+        pd.read_parquet(store / "segment_hours").groupby("segment_id").sum().query("passes >= 30")
+        for store in (daily, tmp_path / ".store")
+    ]
+    assert 0 < (3.6 * (sums[0].distance_m / sums[0].time_s - sums[1].distance_m / sums[1].time_s)).abs().mean() < 1.5
+
+
+def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command, request):
+    rows = joined([log(drive(*EAST, kmh=kmh), name) for name, kmh in (("gone-7", 18), ("gone-77", 36))]).assign(temp=1)
+    Path("log.csv").write_text(rows.to_csv(index=False) + "gone-7,never,1,1,1\ngone-77,never,1,1,1\n")
+    command("run", "log.csv", "--map", "map.osm", "--store", either, "--channels", "temp", "--bin-width", "15min")
+    assert "no vehicle 'gone'" in command("forget", "gone", "gone-7", "--store", either).error
+    assert f"{31 + 1 + 31} rows" in command("forget", "gone-7", "--store", either).out
+    assert command("run", "log.csv", "--store", either, "--channels", "temp", "--bin-width", "15min").code == 0
+
+    tables = {name: in_store(either)(name) for name in SCHEMAS}
+    assert tables["segment_times"].speed_kmh.tolist() == pytest.approx([36] * 3, abs=0.01)
+    assert (tables["rejects"].text.tolist(), set(tables["segment_readings"].vehicles)) == (["gone-77,never,1,1,1"], {1})
+    assert len(command("versions", "--store", either).out.split("Version")) == 2
+    if either.startswith("cassandra"):
+        cql = request.getfixturevalue("cql")
+        names = cql.execute("SELECT table_name FROM system_schema.tables WHERE keyspace_name = 'small'")
+        everything = str([list(cql.execute(f"SELECT * FROM small.{name}")) for (name,) in names])
+    else:
+        everything = str([pd.read_parquet(file).to_dict() for file in Path(either).glob("*/*.parquet")])
+    assert ("'gone-77'" in everything, "'gone-7'" in everything) == (True, False)
+
+
+def test_forgetting_the_past_gives_the_store_that_never_had_it(days, tmp_path):
+    store, rows = shutil.copytree(days / ".whole", tmp_path / "store"), week()
+    summary = roadpulse.forget(before="2024-03-08", store=store, quiet=True)
+    rows[rows.time >= pd.Timestamp("2024-03-08", tz="Asia/Kolkata")].to_csv(tmp_path / "later.csv", index=False)
+    expected = roadpulse.run(tmp_path / "later.csv", map=days / ".map.osm", store=tmp_path / "later", **FREE)
+    assert_same_tables(in_store(tmp_path / "later"), in_store(store), TABLES)
+    assert (summary["fixes"], summary["forgotten"]) == (expected["fixes"], 2 * (len(rows) - expected["raw"]))

@@ -1,0 +1,98 @@
+"""Whatever stops a run, the last finished result stays whole, and the next run finishes the job."""
+
+import os
+import shutil
+import subprocess
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import roadpulse
+from roadpulse.spark import from_arrow
+from roadpulse.tables import SCHEMAS
+
+from builders import assert_same_tables, drive, in_folder, in_store, log, opened
+from servers import QUICK_SPARK, background, eventually, kill_all
+
+
+@pytest.fixture
+def finished(spark, tiny, street_store):
+    """A finished store, and one more day's file."""
+    log(drive((0, 0), (1500, 0), at=86_400), "van").to_csv("log.csv", index=False)
+    return shutil.copytree(street_store, tiny / "store")
+
+
+def run_on(store):
+    summary = roadpulse.run("log.csv", store=store, sharing="free-flow", no_report=True, quiet=True)
+    assert pd.read_parquet(store / "traversals").query("vehicle_id == 'van'").distance_m.sum() == pytest.approx(
+        1500, abs=0.1
+    )
+    assert summary["raw"] == len(pd.read_parquet(store / "raw").drop_duplicates(["vehicle_id", "time"]))
+
+
+def test_kill_9_in_the_middle_of_a_run(finished, street_store, command):
+    options = [f"--spark={key}={value}" for key, value in QUICK_SPARK.items()]
+    with background("run", "log.csv", "--store", finished, *options, log="output") as process:
+        eventually((finished / ".roadpulse-staging/fixes").exists, 200)
+        assert f"being written by process {process.pid}" in command("clean", "--store", finished).error
+        kill_all(process)
+    assert_same_tables(in_folder(street_store), in_folder(finished))
+    run_on(finished)
+    assert list((finished / ".roadpulse-staging").iterdir()) == []
+
+
+def test_death_at_each_step_of_a_commit(spark, tmp_path):
+    tables = ("histogram", "places")
+
+    def rows(table, size):
+        return from_arrow(spark, pa.Table.from_pylist([{}] * size, SCHEMAS[table]))
+
+    with opened(tmp_path / "first") as store, store.writing():
+        for table in tables:
+            store.write(table, rows(table, 1))
+        store.commit({"size": 1})
+        for table in tables:
+            store.write(table, rows(table, 2))
+        shutil.copytree(tmp_path / "first", tmp_path / "staged")
+
+    def dying(move, left):
+        return lambda *paths: (next(left), move(*paths))
+
+    sizes = []
+    for steps in count():
+        folder, left = shutil.copytree(tmp_path / "staged", tmp_path / str(steps)), iter(range(steps))
+        with opened(folder) as store, pytest.MonkeyPatch.context() as patch, suppress(StopIteration):
+            for name in ("rename", "replace"):
+                patch.setattr(Path, name, dying(getattr(Path, name), left))
+            store.commit({"size": 2})
+        with opened(folder) as store:
+            sizes.append(store.notes()["size"])
+        assert [len(in_store(folder)(table)) for table in tables] == [sizes[-1]] * 2
+        if next(left, None) is not None:
+            break
+    assert sizes == [1, *[2] * 7]
+
+
+def test_a_full_disk(finished, street_store, command, tiny):
+    (disk := tiny / "disk").mkdir()
+    if subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=16m", "none", disk], capture_output=True, check=False
+    ).returncode:
+        pytest.skip("a small disk takes the right to mount one")
+    try:
+        store = shutil.copytree(finished, disk / "store")
+        (disk / "ballast").write_bytes(bytes(shutil.disk_usage(disk).free - 30_000))
+        result = command("run", "log.csv", "--store", store, "--sharing", "free-flow")
+        assert (result.code, result.error) == (
+            1,
+            "roadpulse: A disk is full; the store keeps its last finished result.",
+        )
+        assert_same_tables(in_folder(street_store), in_folder(store))
+        os.remove(disk / "ballast")
+        run_on(store)
+    finally:
+        subprocess.run(["umount", "--lazy", disk], check=True)

@@ -1,0 +1,235 @@
+"""The listener as a process, on the real broker."""
+
+import json
+import signal
+import subprocess
+import threading
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+from paho.mqtt import publish
+from test_search import ask
+
+import roadpulse
+from roadpulse.inputs.rows import Reading
+from roadpulse.live import listener
+from roadpulse.live.messages import Message, MessageReader
+from roadpulse.pipeline.folding import Folder, open_for_live_rows
+from roadpulse.pipeline.following import follow
+from roadpulse.progress import Progress
+from roadpulse.sensors.base import Wanted
+from roadpulse.settings import Settings
+from roadpulse.stack import control
+from roadpulse.stack.servers import mosquitto_command
+
+from builders import DERIVED, assert_same_tables, drive, in_folder, in_store, joined, log, opened
+from servers import background, eventually, lacking, running
+
+T0 = 1_721_894_400
+
+
+@contextmanager
+def broker_with(settings=""):
+    if not mosquitto_command():
+        lacking("Mosquitto is not installed")
+    with running("mosquitto", more_settings=settings) as place:
+        yield place
+
+
+@pytest.fixture
+def broker():
+    with broker_with() as place:
+        yield place
+
+
+def send(place, numbers, **options):
+    payloads = (
+        (f"fleet/car{n % 7}", json.dumps({"ts": T0 + 60 * n, "lon": -9.1, "lat": 38.7, "temp": n})) for n in numbers
+    )
+    publish.multiple([(topic, payload, 1, False) for topic, payload in payloads], "127.0.0.1", place.port, **options)
+
+
+def stored(store):
+    """The numbers of the fixes, and of the readings."""
+    with opened(store) as tables:
+        tables.notes()
+        raw = tables.read_small("raw")["readings"].to_pylist() if tables.has("raw") else []
+        return sorted(own[0][1] for own in raw), sorted(tables.series.read(Wanted())["value"].to_pylist())
+
+
+@contextmanager
+def in_thread(work, *arguments):
+    stopped, results = threading.Event(), []
+    thread = threading.Thread(target=lambda: results.append(work(*arguments, stopped)))
+    thread.start()
+    try:
+        yield results
+    finally:
+        stopped.set()
+        thread.join()
+    assert results, "it failed"
+
+
+@contextmanager
+def listening(place, store, scheme="mqtt", host="127.0.0.1", **settings):
+    said = []
+    url, chosen = f"{scheme}://{host}:{place.port}", Settings(store=str(store), **settings)
+    with in_thread(listener.listen, url, ["fleet/+"], chosen, said.append):
+        eventually(lambda: said)
+        yield said
+
+
+def test_kill_9_and_a_broker_restart_lose_nothing_and_double_nothing(broker, either, tmp_path):
+    def start():
+        return background(
+            "listen", f"mqtt://127.0.0.1:{broker.port}", "--topic", "fleet/+", "--store", either, log=said
+        )
+
+    said, everything = tmp_path / "said", list(range(6000))
+    with start() as first:
+        eventually(lambda: "Listening" in said.read_text())
+        sender = threading.Thread(target=send, args=(broker, everything[:3000]))
+        sender.start()
+        eventually(lambda: stored(either)[1])
+        first.kill()
+        sender.join()
+    send(broker, everything[2900:5000])  # more than a broker keeps by default, and some of them again
+    with start() as second:
+        eventually(lambda: said.read_text().count("Listening") == 2)
+        control.down({"mosquitto": broker})
+        control.up({"mosquitto": broker}, Progress(quiet=True))
+        send(broker, everything[5000:])
+        eventually(lambda: stored(either)[0][-1:] == everything[-1:])
+        second.send_signal(signal.SIGTERM)
+        assert second.wait(30) == 0
+    assert stored(either) == (everything, everything)
+    with opened(either) as store:
+        assert (store.notes()["layers"]["ingest"]["rows"], list(store.inbox.names())) == ({"kept": 6000}, [])
+
+
+def test_while_cassandra_is_down_the_broker_keeps_the_messages(broker):
+    with (
+        running("cassandra") as place,
+        listening(broker, store := f"cassandra://127.0.0.1:{place.port}/outage") as said,
+    ):
+        send(broker, range(100))
+        eventually(lambda: len(stored(store)[0]) == 100)
+        control.down({"cassandra": place})
+        send(broker, range(100, 1500))
+        eventually(lambda: any("keeps the messages" in line for line in said))
+        control.up({"cassandra": place}, Progress(quiet=True))
+        eventually(lambda: stored(store) == (list(range(1500)),) * 2, 120)
+
+
+@pytest.mark.parametrize("dies_in", ["commit", "insert", "drop"])
+def test_a_fold_that_is_cut_short_counts_and_stores_each_row_once(either, monkeypatch, dies_in):
+    def parcel(*numbers):
+        texts = [json.dumps({"ts": T0 + n, "lon": 9, "lat": 38, "temp": n}) for n in numbers]
+        return MessageReader("test", Reading()).read([Message(text.encode(), "car") for text in [*texts, "{"]])
+
+    with opened(either) as store:
+        open_for_live_rows(store)
+        store.inbox.post(parcel(1, 2))
+        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+            patch.setattr(store.inbox if dies_in == "drop" else store, dies_in, lambda *_: 1 / 0)
+            Folder(store, print).step()
+        store.inbox.post(parcel(2, 3))
+        Folder(store, print).step()
+        assert store.notes()["layers"]["ingest"]["rows"] == {"kept": 3, "bad_json": 1}
+    assert (stored(either), len(in_store(either)("rejects"))) == (([1, 2, 3],) * 2, 1)
+
+
+def test_payloads():
+    place = {"lat": 38.7, "lon": -9.1}
+    payloads = [
+        {"_type": "location", "tst": T0, "tid": "XY", "vel": 36, "batt": 80, "created_at": T0, **place},
+        {"_type": "location", "tst": T0, "t": "p", **place},
+        {"_type": "lwt", "tst": T0},
+        [
+            {"device": "007", "time": "2024-07-25 09:00:01", "gps": place},
+            {"sensor": "roof", "ts": T0, "no2": 12.5, "note": "7"},
+        ],
+        {"temp": 20},
+        {"time": "01/02/2024 09:00", "temp": 20},
+        {"ts": T0, "lon": 0, "lat": 0, "temp": 21},
+    ]
+    messages = [Message(json.dumps(payload).encode(), "by/topic") for payload in payloads] + [
+        Message(b"\xff{"),
+        Message(b""),
+    ]
+    parcel = MessageReader("test", Reading("")).read(messages)
+    raw = parcel.raw.to_pandas()
+    assert list(zip(raw.vehicle_id, raw.time.astype("int64") // 10**6 - T0, strict=True)) == [
+        ("by/topic", 0),
+        ("007", 1),
+    ]
+    assert parcel.readings.to_pandas().set_index(["device_id", "channel"]).value.to_dict() == {
+        ("by/topic", "vel"): 36, ("by/topic", "batt"): 80, ("roof", "no2"): 12.5, ("by/topic", "temp"): 21,
+    }  # fmt: skip
+    assert sorted(parcel.rejects["reason"].to_pylist()) == [
+        "bad_json", "bad_json", "missing_field", "not_a_location", "not_a_location", "unreadable", "zero_position",
+    ]  # fmt: skip
+    assert (parcel.zone, parcel.channels[0][:2]) == ("Europe/Lisbon", ("vel", "km/h"))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "level", "device"),
+    [("owntracks/#", None, "ann/phone"), ("+/ann/+", None, "owntracks/phone"), ("#", 2, "ann"),
+     ("owntracks/ann/phone", None, "owntracks/ann/phone"), ("$share/us/owntracks/+/phone", None, "ann")],
+)  # fmt: skip
+def test_the_device_is_what_the_filter_leaves_open(wanted, level, device):
+    subscription = listener.Subscription("mqtt://127.0.0.1", [wanted], Settings(device_level=level), "out", print)
+    assert subscription.device_of("owntracks/ann/phone") == device
+
+
+def test_sign_in_tls_and_the_older_protocol(tiny, command, monkeypatch):
+    subprocess.run(
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=broker -addext subjectAltName=IP:127.0.0.1 "
+        "-keyout key.pem -out broker.pem && mosquitto_passwd -b -c users fleet hush-hush",
+        shell=True, check=bool(mosquitto_command()), capture_output=True,
+    )  # fmt: skip
+    with broker_with(f"certfile {tiny}/broker.pem\nkeyfile {tiny}/key.pem\npassword_file {tiny}/users\n") as place:
+
+        def error(scheme, *options):
+            return command(
+                "listen", f"{scheme}://127.0.0.1:{place.port}", "--topic", "#", "--store", "out", *options
+            ).error
+
+        monkeypatch.setenv("ROADPULSE_MQTT_PASSWORD", "wrong")
+        assert "is not trusted" in error("mqtts")
+        assert "mqtts://" in error("mqtt")
+        assert "refuses us" in error("mqtts", "--mqtt-ca-file", "broker.pem", "--mqtt-user", "fleet")
+        assert not Path("out").exists()
+        secure = {
+            "mqtt_ca_file": "broker.pem",
+            "mqtt_user": "fleet",
+            "mqtt_password": "hush-hush",
+            "mqtt_version": "3.1.1",
+        }
+        with listening(place, "out", "mqtts", **secure):
+            send(place, range(50), auth={"username": "fleet", "password": "hush-hush"}, tls={"ca_certs": "broker.pem"})
+            eventually(lambda: len(stored("out")[0]) == 50)
+
+
+def test_following_keeps_the_index_current_and_ends_as_one_run_would(spark, tiny, broker, opensearch):
+    rows = joined([log(drive((0, 0), (1500, 0), at=20 * car), f"car{car}") for car in range(3)]).assign(temp=20)
+    is_early = rows.index < 40
+
+    def publish_rows(some):
+        lines = some.to_json(orient="records", lines=True, date_format="iso", double_precision=15).splitlines()
+        publish.multiple([("fleet/x", line, 1, False) for line in lines], "127.0.0.1", broker.port)
+        return lines
+
+    def indexed():
+        return ask(opensearch, "live*/_count?q=passes:3%20AND%20NOT%20span:*")["count"]
+
+    settings = Settings(store="live", map="map.osm", elasticsearch=opensearch, index="live")
+    with listening(broker, "live"), in_thread(follow, [], settings, Progress(quiet=True)):
+        lines = publish_rows(rows[is_early])
+        eventually(lambda: indexed() == 2, 120)
+        lines += publish_rows(rows[~is_early])
+        eventually(lambda: indexed() == 3, 120)
+    Path("all.jsonl").write_text("\n".join(lines))
+    roadpulse.run("all.jsonl", map="map.osm", store="batch", channels="temp", quiet=True)
+    assert_same_tables(in_folder(tiny / "batch"), in_folder(tiny / "live"), [*DERIVED, "segment_readings"])

@@ -1,0 +1,160 @@
+from datetime import date
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import roadpulse
+from roadpulse.demo import HELSINKI, Incident, generate_fleet
+
+from builders import HOSTILE, Sketch, degrees, drive, joined, log
+from servers import shared
+
+WEST, EAST = (tuple(np.ravel(degrees([point]))) for point in ((0, 0), (1500, 0)))
+DUG_UP = "Kaivokatu"
+
+
+@pytest.fixture(scope="module")
+def town(spark, tmp_path_factory):
+    """Three like days, but that on the last a street takes two and a half times as long."""
+    folder, roads = tmp_path_factory.mktemp("town"), roadpulse.load_roads(HELSINKI)
+    for day, incidents in ((5, []), (6, []), (7, [Incident(DUG_UP, 2.5)])):
+        fleet = generate_fleet(roads, 14, pace_s=15, day=date(2024, 3, day), incidents=incidents)
+        fleet.fixes.to_pandas().to_parquet(folder / f"{day}.parquet")
+    roadpulse.run(folder, map=HELSINKI, store=folder / ".store", quiet=True)
+    return folder / ".store"
+
+
+def test_speeds_by_segment_street_class_and_cell(street_store):
+    by_segment = roadpulse.speeds(street_store, "morning_peak")
+    assert by_segment.set_index("name").speed_kmh.to_dict() == pytest.approx({"A": 18, "B": 9, HOSTILE: 18}, abs=0.1)
+    assert len(roadpulse.speeds(street_store, "morning_peak", min_vehicles=1)) == 6
+    assert roadpulse.speeds(street_store, "h08", "weekend", "street").speed_kmh.tolist() == pytest.approx(
+        [36] * 3, abs=0.1
+    )
+    assert roadpulse.speeds(street_store, "hours", "weekday", "class").speed_kmh.tolist() == pytest.approx(
+        [13.5, 54], abs=0.1
+    )
+    cells = roadpulse.speeds(street_store, by="cell", zoom=17)
+    assert cells.contains(by_segment.union_all().centroid).sum() == 1
+    assert (len(cells), cells.cell[0]) == (3, "17/62205/50220")
+
+
+def test_the_costliest_stretch_is_merged_named_and_timed(street_store):
+    first, *others = roadpulse.bottlenecks(street_store, days="weekday").itertuples()
+    assert first.name == f"B eastbound from A to {HOSTILE}"
+    assert (first.starts, first.ends, first.length_m) == ("08:00", "09:00", 500)
+    # Three passes of 200 s, three of 33.3 s and one of 50 s, against 33.3 s at free flow.
+    assert first.delay_s == pytest.approx(3 * 200 + 50 - 4 * 100 / 3, abs=2)
+    assert len(others) == 2
+
+
+def test_neighbours_that_are_slow_together_are_one_bottleneck(spark, tmp_path):
+    sketch = Sketch().way("Long Road", *((x, 0) for x in range(0, 1501, 300)))
+    for x in range(300, 1201, 300):
+        sketch.way(f"Side {x}", (x, 0), (x, 200))
+    jammed = [
+        *drive((0, 0), (300, 0))[:-1],
+        *drive((300, 0), (1200, 0), kmh=12, at=30)[:-1],
+        *drive((1200, 0), (1500, 0), at=300),
+    ]
+    trips = {hour: jammed if hour in (15, 16) else drive((0, 0), (1500, 0)) for hour in (2, 3, 14, 15, 16, 17)}
+    logs = [
+        log([(t + 3600 * hour, x, y) for t, x, y in trip], f"{car}") for car in range(3) for hour, trip in trips.items()
+    ]
+    joined(logs).to_csv(tmp_path / "log.csv", index=False)
+    roadpulse.run(
+        tmp_path / "log.csv",
+        map=sketch.save(tmp_path / "map.osm"),
+        store=tmp_path / "out",
+        sharing="free-flow",
+        quiet=True,
+    )
+    first = roadpulse.bottlenecks(tmp_path / "out").iloc[0]
+    assert (first["name"], len(first.segment_ids)) == ("Long Road eastbound from Side 300 to Side 1200", 3)
+    assert (first.starts, first.ends, first.delay_s) == ("23:00", "01:00", pytest.approx(6 * 180, abs=3))
+
+
+def test_a_corridor_by_hour_with_its_spread(street_store, command, tmp_path):
+    found = roadpulse.corridor(street_store, WEST, EAST)
+    hours = found.hours.set_index("hour")
+    assert found.route["name"].tolist() == ["A", "B", HOSTILE]
+    assert hours.travel_time_s.dropna().to_dict() == pytest.approx({8: 275, 10: 100}, abs=0.5)
+    assert hours.loc[8, ["p15_s", "p50_s", "p85_s", "trips"]].tolist() == pytest.approx([150, 275, 400, 6], abs=0.5)
+    assert hours.loc[12].drop("observed_share").isna().all(), "one vehicle is withheld"
+    assert roadpulse.corridor(street_store, WEST, EAST, "weekend").hours.p85_s.dropna().tolist() == pytest.approx(
+        [150], abs=0.5
+    )
+    assert roadpulse.corridor(street_store, EAST, WEST).hours.travel_time_s.isna().all()
+
+    ends = [f"{lon},{lat}" for lon, lat in (WEST, EAST)]
+    assert "275.0" in command("corridor", *ends, "--store", street_store, "--picture", tmp_path / "way.png").out
+    assert (tmp_path / "way.png").read_bytes().startswith(b"\x89PNG")
+    assert "no road within 150 m" in command("corridor", ends[0], "10,50", "--store", street_store).error
+
+
+def test_the_comparison_finds_a_planted_slowdown(town):
+    changes = roadpulse.compare(town, "2024-03-05..2024-03-06", "2024-03-07")
+    found, busy = changes[changes.significant], changes.query(f"name == '{DUG_UP}' and passes_after >= 20")
+    assert len(busy) >= 5
+    assert busy[busy.significant].length_m.sum() >= 0.8 * busy.length_m.sum()
+    assert busy.change.median() < -0.3
+    # Time is shared between two fixes, so the slowdown also shows on the roads that lead there.
+    street = changes.query(f"name == '{DUG_UP}'").to_crs(3879).union_all()
+    assert (found.to_crs(3879).distance(street) < 100).mean() >= 0.95
+
+
+def test_the_comparison_is_quiet_on_two_like_days(town, command):
+    changes = roadpulse.compare(town, "2024-03-05", "2024-03-06")
+    assert (changes.p_value.notna().sum() > 300, changes.significant.sum()) == (True, 0)
+    assert "share a day" in command("compare", "2024-03-05..2024-03-06", "2024-03-06", "--store", town).error
+    assert "no passes" in command("compare", "2024-03-01", "2024-03-06", "--store", town).error
+
+
+def test_stands_terminals_and_a_drivers_home(spark, cut, collect):
+    def visits(names, x, onward):
+        plan = (x - 900, 0), (x, 0), 600, onward
+        return [log(drive(*plan, every=30, at=4000 * turn), name) for turn, name in enumerate(names)]
+
+    logs = visits([f"through{n % 5}" for n in range(15)], 0, (900, 0)) + visits(
+        [f"back{n % 4}" for n in range(14)], 5000, (4100, 8)
+    )
+    logs += visits(["owner"] * 13 + ["guest", "post"], 9000, (9900, 0))
+    places = collect(roadpulse.find_places(cut(*logs).toured.stops), "place_id")
+    assert places[["kind", "stops", "vehicles", "dwell_s"]].to_numpy().tolist() == [
+        ["stand", 15, 5, 600],
+        ["terminal", 14, 4, 600],
+    ]
+    assert places.turn_deg.tolist() == [0, 179]
+    assert places.lon.tolist() == pytest.approx(degrees([(0, 0), (5000, 0)])[0], abs=1e-6)
+
+
+def test_baltimores_six_stands(spark, collect):
+    city = shared("data/baltimore")
+    stops = roadpulse.tours(roadpulse.clean(roadpulse.ingest(spark, city / "fixes_30s.csv.gz").raw)).stops
+    places, truth = (
+        collect(roadpulse.find_places(stops)),
+        pd.read_parquet(city / "stops.parquet").query("kind == 'stand'"),
+    )
+    metres = np.hypot(
+        86_000 * (truth.lon.to_numpy()[:, None] - places.lon.to_numpy()),
+        111_000 * (truth.lat.to_numpy()[:, None] - places.lat.to_numpy()),
+    )
+    assert (len(places), len(set(metres.argmin(axis=1)))) == (6, 6)
+    assert np.quantile(metres.min(axis=1), 0.95) < 150
+
+
+def test_tables_on_the_terminal_and_in_files(street_store, command, tmp_path):
+    def ask(*words):
+        return command(*words, "--store", street_store)
+
+    assert "B eastbound" in ask("bottlenecks", "--period", "morning_peak").out
+    assert "No rows" in ask("places").out
+    assert "did you mean morning_peak" in ask("speeds", "--period", "morningpeak").error
+    assert "no period 'morning_peak' on weekend" in ask("speeds", "--period", "morning_peak", "--days", "weekend").error
+    assert "must end in" in ask("speeds", "--output", tmp_path / "out.doc").error
+    assert ask("speeds", "--hour", 10, "--by", "street", "--output", tmp_path / "streets.csv").code == 0
+    assert pd.read_csv(tmp_path / "streets.csv")["name"].tolist() == [f"'{HOSTILE}", "A", "B"]
+    for name in ("jams.csv", "jams.gpkg", "jams.geojson", "jams.parquet"):
+        assert "3 rows" in ask("bottlenecks", "--output", tmp_path / name).out
+    assert "There is no store" in command("places", "--store", tmp_path / "none").error

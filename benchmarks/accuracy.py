@@ -111,8 +111,9 @@ def _read(file: Path) -> pd.DataFrame:
 
 
 def _speeds(routed: Any) -> pd.DataFrame:
-    periods = roadpulse.pivot(routed.traversals, "UTC").segment_periods
-    return to_pandas(periods.where("period = 'day'")).set_index("segment_id")
+    return to_pandas(roadpulse.measure(routed.traversals, "UTC").where("period = 'day' and days = 'all'")).set_index(
+        "segment_id"
+    )
 
 
 def _by_distance(log: pd.DataFrame, metres: float) -> pd.DataFrame:

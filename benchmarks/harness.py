@@ -5,7 +5,8 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +15,16 @@ import pyspark
 from pyspark.sql import SparkSession
 
 import roadpulse
+from roadpulse.progress import Progress
+from roadpulse.stack import control
+from roadpulse.stack.process import Daemon
+from roadpulse.stack.servers import Place
 
 SHARED = Path(os.environ.get("ROADPULSE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 DATA = SHARED / "data"
 ROADPULSE = [sys.executable, "-m", "roadpulse"]
+CQL_PORT, GOSSIP_PORT = 19042, 17000
+CASSANDRA = f"cassandra://127.0.0.1:{CQL_PORT}"
 
 
 class Measured(NamedTuple):
@@ -60,3 +67,33 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
 def session() -> SparkSession:
     """One for all sections, with the connector if this Spark can have it."""
     return roadpulse.start_spark(cassandra=pyspark.__version__.startswith("3.5."))
+
+
+@contextmanager
+def running(name: str, place: Place) -> Iterator[psutil.Process]:
+    control.up({name: place}, Progress(quiet=True))
+    try:
+        yield Daemon(name, place.folder).process()
+    finally:
+        control.down({name: place})
+
+
+def cassandra_in(work: Path) -> AbstractContextManager[psutil.Process]:
+    return running("cassandra", Place(work / "cassandra", CQL_PORT, GOSSIP_PORT))
+
+
+@contextmanager
+def started(*command: object) -> Iterator[None]:
+    with subprocess.Popen(list(map(str, command)), stdout=sys.stderr) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
+def wait_until(check: Callable[[], object], patience_s: float = 300) -> None:
+    deadline = time.monotonic() + patience_s
+    while not check():
+        if time.monotonic() > deadline:
+            raise SystemExit("What was awaited never came.")
+        time.sleep(0.2)

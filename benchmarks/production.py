@@ -20,29 +20,18 @@ from pyspark.sql import functions as F
 import roadpulse
 from roadpulse.demo import HELSINKI
 from roadpulse.demo.fleet import generate_fleet
-from roadpulse.progress import Progress
 from roadpulse.settings import Settings
-from roadpulse.stack import control
 from roadpulse.stack.process import Daemon, Launch, is_listening
 from roadpulse.stack.servers import Place
 from roadpulse.stores import open_store
 from roadpulse.stores.cassandra.schema import bucket_columns
 
 from accuracy import Matched
-from harness import DATA, print_table, session
+from harness import CASSANDRA, CQL_PORT, DATA, GOSSIP_PORT, cassandra_in, print_table, running, session
 
-CQL_PORT, GOSSIP_PORT, MASTER_PORT = 19042, 17000, 17077
+MASTER_PORT = 17077
 HOSTS = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 WRITTEN_ROWS = 1_000_000
-
-
-@contextmanager
-def running(name: str, place: Place) -> Iterator[psutil.Process]:
-    control.up({name: place}, Progress(quiet=True))
-    try:
-        yield Daemon(name, place.folder).process()
-    finally:
-        control.down({name: place})
 
 
 def graphhopper(_: Namespace, work: Path) -> None:
@@ -74,17 +63,18 @@ def writes(_: Namespace, work: Path) -> None:
         (number % 500).cast("string").alias("vehicle_id"),
         F.timestamp_seconds(1_700_000_000 + number / 50).alias("time"),
         F.rand(1).alias("lon"), F.rand(2).alias("lat"), F.lit(1).cast("long").alias("source_id"), number.alias("row"),
+        F.lit(None).cast("map<string, double>").alias("readings"),
     ).localCheckpoint()  # fmt: skip
-    keyed = rows.withColumns({**bucket_columns("raw"), "version": F.lit(0)})
+    keyed = rows.drop("readings").withColumns({**bucket_columns("raw"), "version": F.lit(0)})
     ready = keyed.sortWithinPartitions("vehicle_id", "day").localCheckpoint()
     bare = {"keyspace": "writes", "table": "raw", "spark.cassandra.connection.host": f"127.0.0.1:{CQL_PORT}"}
     seconds: dict[str, list[float]] = {"store": [], "bare": []}
     with ExitStack() as held:
-        held.enter_context(running("cassandra", Place(work, CQL_PORT, GOSSIP_PORT)))
-        store = held.enter_context(closing(open_store(Settings(store=f"cassandra://127.0.0.1:{CQL_PORT}/writes"))))
+        held.enter_context(cassandra_in(work))
+        store = held.enter_context(closing(open_store(Settings(store=f"{CASSANDRA}/writes"))))
         held.enter_context(store.writing())
         for way in ("bare", "store") * 3:
-            store.session.execute("TRUNCATE writes.raw")
+            store.keyspace.session.execute("TRUNCATE writes.raw")
             started = time.monotonic()
             if way == "store":
                 store.write("raw", rows)
@@ -101,7 +91,7 @@ def writes(_: Namespace, work: Path) -> None:
 def cluster(_: Namespace, work: Path) -> None:
     """Three Cassandra nodes with a Spark worker beside each."""
     generate_fleet(roadpulse.load_roads(HELSINKI), 8).fixes.to_pandas().to_parquet(work / "log.parquet")
-    inputs = [work / "log.parquet", "--map", HELSINKI]
+    inputs = [work / "log.parquet", "--map", HELSINKI, "--no-report"]
     with ExitStack() as held:
         nodes = [
             held.enter_context(running("cassandra", Place(work / host, CQL_PORT, GOSSIP_PORT, host))) for host in HOSTS

@@ -15,6 +15,7 @@ from roadpulse.demo import HELSINKI
 from roadpulse.demo.fleet import generate_fleet
 
 from harness import DATA, ROADPULSE, SHARED, Measured, measure, print_table
+from serving import time_page
 from throughput import own_speed
 
 BARE_SPARK = "from pyspark.sql import SparkSession as S; S.builder.master('local[*]').getOrCreate().range(9).count()"
@@ -34,6 +35,8 @@ def week(options: Namespace, work: Path) -> None:
     floor = measure([sys.executable, SHARED / "bench/floor.py", options.t_drive])
     figures = ours.seconds, floor.seconds, ours.seconds / floor.seconds, ours.peak_gb
     print_table(["roadpulse, s", "Floor, s", "Ratio", "Peak GB"], [np.round(figures, 1)])
+    print(roadpulse.places(work / "store").head(20).drop(columns="geometry").to_string(), "\n")
+    time_page(work / "store/report.html")
 
 
 def small_run(_: Namespace, work: Path) -> None:

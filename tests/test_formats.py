@@ -11,7 +11,6 @@ import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pytest
-from test_inputs import CLEAN, EXPECTED
 
 import roadpulse
 from roadpulse import limits
@@ -24,6 +23,7 @@ from roadpulse.settings import Settings
 
 from builders import drive, joined, log, read_files
 from servers import shared
+from test_inputs import CLEAN, EXPECTED
 
 TABLE = pd.DataFrame(EXPECTED, columns=["vehicle_id", "time", "lon", "lat"])
 GPX = """<?xml version="1.0" encoding="ISO-8859-1"?>{}<gpx version="1.1" xmlns="http://www.topografix.com/GPX/1/1">

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 from paho.mqtt import publish
-from test_search import ask
 
 import roadpulse
 from roadpulse.inputs.rows import Reading
@@ -25,6 +24,7 @@ from roadpulse.stack.servers import mosquitto_command
 
 from builders import DERIVED, assert_same_tables, drive, in_folder, in_store, joined, log, opened
 from servers import background, eventually, lacking, running
+from test_search import ask
 
 T0 = 1_721_894_400
 

@@ -24,7 +24,10 @@ def read_excel(path: str, choice: Choice) -> Iterator[Chunk]:
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(part.file_size for part in archive.infolist()))
         with open(path, "rb") as file, python_calamine.CalamineWorkbook.from_filelike(file) as book:
-            sheets = [book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names]
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+                for name in book.sheet_names
+            ]
     except (zipfile.BadZipFile, python_calamine.CalamineError) as problem:
         raise InputError(f"{path} is not an .xlsx workbook ({problem}); if it is an archive, unpack it.") from problem
     headers = {number: _find_header(rows, choice) for number, rows in enumerate(sheets) if rows}

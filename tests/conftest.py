@@ -16,7 +16,7 @@ from roadpulse.settings import Settings
 from roadpulse.stores import open_store
 
 from builders import HOSTILE, drive, joined, log, read_files, street
-from servers import CAN_RUN_SERVERS, QUICK_SPARK, lacking, running
+from servers import CAN_RUN_SERVERS, QUICK_JAVA, QUICK_SPARK, lacking, running
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -26,6 +26,7 @@ def _own_cache():
             os.symlink(cache_folder(costly), f"{folder}/{costly}")
         patch.setenv("ROADPULSE_CACHE", folder)
         patch.setenv("ROADPULSE_DATA", folder)
+        patch.setenv("JDK_JAVA_OPTIONS", QUICK_JAVA)  # for the servers
         yield
 
 

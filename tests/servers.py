@@ -25,7 +25,12 @@ from roadpulse.stack.servers import Place, search_folder
 
 CAN_RUN_SERVERS = pyspark.__version__.startswith("3.5.") and java_version() == 17
 # Tests hold few rows, so compiling them well costs more than it saves.
-QUICK_SPARK = {"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1", "spark.sql.codegen.wholeStage": "false"}
+QUICK_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+QUICK_SPARK = {
+    "spark.driver.extraJavaOptions": QUICK_JAVA,
+    "spark.executor.extraJavaOptions": QUICK_JAVA,
+    "spark.sql.codegen.wholeStage": "false",
+}
 SHARED = Path(os.environ.get("ROADPULSE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 
 

@@ -16,6 +16,7 @@ from builders import DERIVED, START, assert_same_tables, drive, in_folder, in_st
 
 DAY_S = 86_400
 EAST = (0, 0), (1500, 0)
+SHORT = (0, 0), (900, 0)  # ends before the queue, which would be no jam if a vehicle got by
 FREE = {"sharing": "free-flow", "timezone": "Asia/Kolkata", "channels": "temp", "quiet": True}
 TABLES = [*DERIVED, "segment_readings", "channel_measures"]
 
@@ -25,12 +26,12 @@ def week():
     midnight = 16 * 3600
     rng, logs = np.random.default_rng(1), {}
     logs["daily"] = [row for day in range(8) for row in drive(*EAST, 400, (0, 0), at=day * DAY_S)]
-    logs["night"] = [row for day in range(7) for row in drive(*EAST, (0, 0), at=day * DAY_S + midnight - 140)]
+    logs["night"] = [row for day in range(7) for row in drive(*SHORT, (0, 0), at=day * DAY_S + midnight - 80)]
     logs["away"] = [*drive(*EAST), *drive(*EAST, at=7 * DAY_S)]
     logs["parked"] = [*drive((0, 0), (700, 0))[:-1], *drive((700, 0), 7 * DAY_S, (1500, 0), every=300, at=70)]
     logs["drifting"] = [(t, x + rng.normal(0, 4), y + rng.normal(0, 4)) for t, x, y in logs["parked"]]
     logs["spiked"] = [
-        (t, x, y + 3000 * (t == 6 * DAY_S + midnight - 10)) for t, x, y in drive(*EAST, at=6 * DAY_S + midnight - 70)
+        (t, x, y + 3000 * (t == 6 * DAY_S + midnight - 10)) for t, x, y in drive(*SHORT, at=6 * DAY_S + midnight - 50)
     ]
     for car in range(4):
         for day in (0, 6):
@@ -77,7 +78,7 @@ def test_other_days_files_stay_as_they_are_and_a_repeat_routes_nothing(days, tmp
     before = files()
     pd.read_csv(days / "7.csv").query("vehicle_id == 'daily'").to_csv(tmp_path / "again.csv", index=False)
     summary = roadpulse.run(tmp_path / "again.csv", store=store, **FREE)
-    assert (summary["redone"]["clean"], summary["redone"]["route"]) == (["2024-03-12"], [])
+    assert (summary["redone"]["clean"], "route" in summary["redone"]) == (["2024-03-12"], False)
     assert {path for path in before - files() if path.parts[0] not in ("tours", "stops", "jams")} == set()
     assert_same_tables(in_folder(days / ".whole"), in_folder(store), TABLES)
 
@@ -97,7 +98,7 @@ def test_settings_and_maps_redo_only_the_layers_that_depend_on_them(days, tmp_pa
 
 def test_learned_times_differ_a_little_until_a_rebuild_and_routes_not_at_all(spark, tmp_path):
     roads = roadpulse.load_roads(HELSINKI)
-    for day, vehicles in ((5, 22), (6, 6)):
+    for day, vehicles in ((5, 36), (6, 6)):
         fixes = generate_fleet(roads, vehicles, pace_s=60, day=START.date().replace(day=day)).fixes
         fixes.to_pandas().to_parquet(tmp_path / f"{day}.parquet")
     options = {"map": HELSINKI, "tour_gap": "3min", "no_report": True, "quiet": True}

@@ -60,19 +60,19 @@ def test_death_at_each_step_of_a_commit(spark, tmp_path):
         shutil.copytree(tmp_path / "first", tmp_path / "staged")
 
     def dying(move, left):
-        return lambda *paths: (next(left), move(*paths))
+        return lambda *paths: (left.pop(), move(*paths))
 
     sizes = []
     for steps in count():
-        folder, left = shutil.copytree(tmp_path / "staged", tmp_path / str(steps)), iter(range(steps))
-        with opened(folder) as store, pytest.MonkeyPatch.context() as patch, suppress(StopIteration):
+        folder, left = shutil.copytree(tmp_path / "staged", tmp_path / str(steps)), list(range(steps))
+        with opened(folder) as store, pytest.MonkeyPatch.context() as patch, suppress(IndexError):
             for name in ("rename", "replace"):
                 patch.setattr(Path, name, dying(getattr(Path, name), left))
             store.commit({"size": 2})
         with opened(folder) as store:
             sizes.append(store.notes()["size"])
         assert [len(in_store(folder)(table)) for table in tables] == [sizes[-1]] * 2
-        if next(left, None) is not None:
+        if left:
             break
     assert sizes == [1, *[2] * 7]
 

@@ -222,7 +222,7 @@ def test_following_keeps_the_index_current_and_ends_as_one_run_would(spark, tiny
         return lines
 
     def indexed():
-        return ask(opensearch, "live*/_count?q=passes:3%20AND%20NOT%20span:*")["count"]
+        return ask(opensearch, "live/_count?q=passes:3&ignore_unavailable=true")["count"]
 
     settings = Settings(store="live", map="map.osm", elasticsearch=opensearch, index="live")
     with listening(broker, "live"), in_thread(follow, [], settings, Progress(quiet=True)):

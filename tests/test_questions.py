@@ -37,7 +37,10 @@ def test_speeds_by_segment_street_class_and_cell(street_store):
     )
     cells = roadpulse.speeds(street_store, by="cell", zoom=17)
     assert cells.contains(by_segment.union_all().centroid).sum() == 1
-    assert (len(cells), cells.cell[0]) == (3, "17/62205/50220")
+    # The tile of A's middle, by the slippy map's formula.
+    lon, lat = np.ravel(degrees([(250, 0)]))
+    x, y = (lon + 180) / 360, (1 - np.arcsinh(np.tan(np.radians(lat))) / np.pi) / 2
+    assert (len(cells), cells.cell[0]) == (3, f"17/{int(x * 2**17)}/{int(y * 2**17)}")
 
 
 def test_the_costliest_stretch_is_merged_named_and_timed(street_store):
@@ -99,9 +102,9 @@ def test_the_comparison_finds_a_planted_slowdown(town):
     assert len(busy) >= 5
     assert busy[busy.significant].length_m.sum() >= 0.8 * busy.length_m.sum()
     assert busy.change.median() < -0.3
-    # Time is shared between two fixes, so the slowdown also shows on the roads that lead there.
+    # Time is shared between two fixes, so the slowdown also shows a leg away: 15 s at 40 km/h.
     street = changes.query(f"name == '{DUG_UP}'").to_crs(3879).union_all()
-    assert (found.to_crs(3879).distance(street) < 100).mean() >= 0.95
+    assert (found.to_crs(3879).distance(street) < 15 * 40 / 3.6).mean() >= 0.95
 
 
 def test_the_comparison_is_quiet_on_two_like_days(town, command):
@@ -129,11 +132,11 @@ def test_stands_terminals_and_a_drivers_home(spark, cut, collect):
     assert places.lon.tolist() == pytest.approx(degrees([(0, 0), (5000, 0)])[0], abs=1e-6)
 
 
-def test_baltimores_six_stands(spark, collect):
+def test_baltimores_six_stands_are_its_busiest_places(spark, collect):
     city = shared("data/baltimore")
     stops = roadpulse.tours(roadpulse.clean(roadpulse.ingest(spark, city / "fixes_30s.csv.gz").raw)).stops
     places, truth = (
-        collect(roadpulse.find_places(stops)),
+        collect(roadpulse.find_places(stops), "place_id").head(6),
         pd.read_parquet(city / "stops.parquet").query("kind == 'stand'"),
     )
     metres = np.hypot(

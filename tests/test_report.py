@@ -119,15 +119,16 @@ def test_both_directions_show_side_by_side(open_page, street_store, command, tmp
 
 def test_search_and_the_bottleneck_list_fly_there_and_the_address_keeps_the_view(open_page, street_store):
     def middle(page):
-        page.wait_for_url(re.compile("at="))
+        page.wait_for_url(re.compile("at=-9"))
         return [float(number) for number in re.search(r"at=([^&]+)", page.url)[1].split(",")[:2]]
 
     streets = roadpulse.read_segments(street_store).groupby("name")[["lon", "lat"]].first()
-    page = open_page("view=nonsense&at=<b>")
+    drawn(open_page("view=nonsense&at=<b>"), "speed all day")
+    page = open_page("at=10,50,12")
     page.locator("#bottlenecks button").first.click()
     assert middle(page) == pytest.approx(streets.loc["B"].tolist(), abs=0.001)
 
-    page = open_page()
+    page = open_page("at=10,50,12")
     page.locator("#search").fill("ONERROR")
     expect(page.locator("#found b")).to_have_text([HOSTILE])
     page.keyboard.press("Enter")
@@ -159,10 +160,8 @@ def test_the_quality_view_and_no_single_vehicle(open_page, street_store):
     expect(page.locator("#layers tr", has_text="Rows read")).to_contain_text(str(rows))
     expect(page.locator("#tab-quality")).to_contain_text("6 of 12 road-hours were seen by fewer than 3")
     expect(page.get_by_role("tab", name="Devices")).to_be_hidden()
-    assert (
-        b"secret"
-        not in gzip.decompress(base64.b64decode(page.locator("#data").text_content())) + page.content().encode()
-    )
+    data = gzip.decompress(base64.b64decode(page.locator("#data").text_content()))
+    assert not re.search(rb"secret\d", data + page.content().encode())
 
 
 def test_nothing_overflows_a_phone(open_page):

@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+from collections import Counter
 from contextlib import closing
 
 import pandas as pd
@@ -9,13 +10,17 @@ import requests
 
 import roadpulse
 from roadpulse import web
+from roadpulse.days import day_of
 from roadpulse.errors import ServerError
+from roadpulse.pipeline.export import update_search
 from roadpulse.publish import kibana
 from roadpulse.publish.search import send_bulk
+from roadpulse.settings import Settings
 from roadpulse.stack.maven import Artifact
 from roadpulse.stack.process import Daemon
 from roadpulse.stack.servers import launch_search_server, unpack_search_server
 
+from builders import START
 from servers import free_ports, new_place, running, shared, stand_in
 
 ELASTICSEARCH = Artifact("org.elasticsearch.distribution.integ-test-zip", "elasticsearch", "8.19.0", "zip")
@@ -237,6 +242,18 @@ def test_readings_on_roads_have_an_index_of_their_own(export, opensearch, street
     assert {tuple(hit["_source"][name] for name in ("channel", "unit", "mean", "min", "max")) for hit in found} == {
         ("temp", "°C", 21, 20, 22)
     }
+
+
+def test_an_update_replaces_its_own_days_and_no_others(export, opensearch, street_store):
+    def days():
+        found = ask(opensearch, "daily/_search", {"size": 99, "docvalue_fields": ["bin_start"]})["hits"]["hits"]
+        return Counter(hit["fields"]["bin_start"][0][:10] for hit in found)
+
+    export(opensearch, store=street_store, index="daily", min_vehicles=1)
+    assert days() == {"2024-03-05": 12, "2024-03-09": 3}
+    settings = Settings(store=str(street_store), index="daily", min_vehicles=3)
+    update_search(opensearch, settings, {day_of(START.date())})
+    assert days() == {"2024-03-05": 6, "2024-03-09": 3}
 
 
 def test_porto_from_files_through_cassandra_and_graphhopper_to_the_search_server(

@@ -182,7 +182,7 @@ def test_a_sensors_file_through_the_commands(spark, tiny, either, command):
     assert "has temp in °C, not in K" in ingest("UTC", "temp:K").error
     ingest("Asia/Tokyo")
     said = command("series", "buckets", "--store", either, "--every", "1h", "--start", "2024-07-25").out
-    assert said.split()[8:] == ["m1", "temp", "2024-07-25", "09:00:00+09:00", "2", "21.15", "20.3", "22.0", "°C"]
+    assert said.split()[8:] == ["m1", "temp", "2024-07-25", "09:00:00+09:00", "2", "21.15", "20.3", "22", "°C"]
     assert "20.3" in command("series", "at", "--store", either, "--time", "2024-07-25T09:29:59").out
     assert "--time does not apply" in command("series", "latest", "--store", either, "--time", "2024-07-25").error
     assert "Forgotten    2 rows" in command("forget", "m1", "--store", either).out

@@ -11,11 +11,12 @@ import pytest
 
 from roadpulse.stack.process import Daemon, Launch, is_listening
 
-from servers import free_ports
+from servers import QUICK_SPARK, free_ports, kill_all
 
 SUBMIT = Path(__file__).parents[1] / "spark-submit.sh"
 # Under this name each process finds its own working folder, so the executors cannot see the driver's files.
 DRIVERS_DISK = "/proc/self/cwd"
+QUICK = [word for key, value in QUICK_SPARK.items() for word in ("--conf", f"{key}={value}")]
 
 
 @pytest.fixture(scope="module")
@@ -47,32 +48,41 @@ def master(tmp_path_factory):
             launch = Launch(command, lambda: is_listening("127.0.0.1", port), environment)
             daemon.start(launch)
             daemon.wait_until(launch.answers, 120)
-        yield url, folder / "bare/bin/python"
+        yield url, folder / "bare/bin/python", daemons[1].process()
     finally:
         for daemon in daemons:
             daemon.stop()
 
 
-def submit(*arguments, python=sys.executable):
+def submit(*arguments, python=sys.executable, watch=lambda line: None):
+    """The exit code and the output, whose lines `watch` gets as they come."""
     environment = {"ROADPULSE_PYTHON": sys.executable, "PYSPARK_PYTHON": str(python), "SPARK_LOCAL_IP": "127.0.0.1"}
-    return subprocess.run(
-        [SUBMIT, *arguments], env=os.environ | environment, capture_output=True, text=True, check=False
-    )
+    streams, output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}, ""
+    with subprocess.Popen([SUBMIT, *arguments], env=os.environ | environment, **streams) as process:
+        for line in process.stdout:
+            watch(line)
+            output += line
+    return process.returncode, output
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="hides the driver's disk through /proc")
-def test_executors_need_neither_the_checkout_nor_the_drivers_disk(tiny, master, cassandra):
-    url, python = master
-    files = f"{DRIVERS_DISK}/log.csv", "--map", f"{DRIVERS_DISK}/map.osm"
-    run = submit(
-        "run", "--master", url, *files, "--store", f"{cassandra}/submitted", "--executor-memory", "1g", python=python
+def test_executors_need_neither_the_checkout_nor_the_drivers_disk_and_one_may_be_lost(tiny, master, emptied):
+    def lose_the_executor(line):
+        if "Cutting tours" in line:
+            kill_all(worker.children()[0])
+
+    url, python, worker = master
+    files, options = (f"{DRIVERS_DISK}/log.csv", "--map", f"{DRIVERS_DISK}/map.osm"), ("--master", url, *QUICK)
+    _, output = submit(
+        "run", *files, *options, "--store", emptied, "--no-report", python=python, watch=lose_the_executor
     )
-    assert "100.0% of moving fixes, in 3 traversals" in run.stdout, run.stderr[-3000:]
-    run = submit("roads", *files[1:], "--master", url, "--store", f"{DRIVERS_DISK}/out", python=python)
-    assert (run.returncode, "The executors cannot see" in run.stdout + run.stderr) == (2, True)
+    assert "100.0% of moving fixes, in 3 traversals" in output
+    assert "Lost executor" in output
+    code, output = submit("roads", *files[1:], *options, "--store", f"{DRIVERS_DISK}/out", python=python)
+    assert (code, "The executors cannot see" in output) == (2, True)
 
 
 def test_a_job_runs_on_a_local_master_and_mistakes_are_named(tiny):
-    assert "16 from 1 file" in submit("ingest", "log.csv", "--store", "out", "--master", "local[1]").stdout
-    assert "JOB is a script, or one of: clean export" in submit("cleen").stderr
-    assert "process list" in submit("clean", "--conf", "spark.cassandra.auth.password=x").stderr
+    assert "16 from 1 file" in submit("ingest", "log.csv", "--store", "out", "--master", "local[1]", *QUICK)[1]
+    assert "JOB is a script, or one of: clean export" in submit("cleen")[1]
+    assert "process list" in submit("clean", "--conf", "spark.cassandra.auth.password=x")[1]

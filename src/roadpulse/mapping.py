@@ -4,10 +4,12 @@ Spark turns every batch into rows and back again, which costs more than most of 
 came from batches remembers how, and a step that is put straight on top of it joins that same Python function.
 """
 
+import gc
 import sys
 import zipimport
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -47,8 +49,16 @@ def map_batches(frame: DataFrame, work: Work, schema: pa.Schema, columns: Sequen
         yield from joined(batches)
         deque(batches, maxlen=0)  # Spark ends a worker that leaves input unread
         _forget_archives()
+        _spare_the_libraries(len(sys.modules))
 
     return with_origin(source.mapInArrow(task, from_arrow_schema(schema)), Origin(source, joined))
+
+
+@lru_cache(1)
+def _spare_the_libraries(modules: int) -> None:
+    """After a task Spark collects garbage, and a walk through all that is imported takes longer than a small task."""
+    gc.collect()
+    gc.freeze()
 
 
 def _forget_archives() -> None:

@@ -40,14 +40,14 @@ def start_spark(properties: Mapping[str, str] | None = None, *, cassandra: bool 
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         session = SparkSession.builder.config(map={**SQL_DEFAULTS, **given}).getOrCreate()
         session.sparkContext.setLogLevel("WARN")
-        return session
+        return _with_known_names(session)
     check_java()
     warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")  # the little that we use is tested
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     settings = {**SQL_DEFAULTS, **_local_defaults(given), **launch_properties(given, cassandra=cassandra)}
     with _output_to_log() as log:
         try:
-            return SparkSession.builder.config(map=dict(settings)).getOrCreate()
+            return _with_known_names(SparkSession.builder.config(map=dict(settings)).getOrCreate())
         except Exception as failure:
             raise SetupError(f"Spark did not start; its log is {log}.") from failure
 
@@ -81,6 +81,13 @@ def require_spark_3() -> None:
             f"The Cassandra connector does not support Spark {pyspark.__version__}: "
             "with Java 17, run pip install 'pyspark==3.5.*' cassandra-driver."
         )
+
+
+def _with_known_names(spark: SparkSession) -> SparkSession:
+    """PySpark looks these up in all of Java's archives for each column that it makes: a quarter of a small run."""
+    for name in ("org", "functions", "PythonUtils", "PythonRDD", "SimplePythonFunction", "SparkSession"):
+        setattr(spark._jvm, name, getattr(spark._jvm, name))
+    return spark
 
 
 def _local_defaults(properties: Mapping[str, str]) -> dict[str, str]:

@@ -43,13 +43,14 @@ def judge_changes(
     """From the rows of `measures` for each range."""
     both = before.merge(after, on=["segment_id", "period"], suffixes=("_before", "_after"))
     like = both[both.period.isin(strata) & (both.speed_kmh_before > 0) & (both.speed_kmh_after > 0)]
-    parts = pd.DataFrame({"weight": 1 / (1 / like.passes_before + 1 / like.passes_after), "degrees": 0, "squares": 0.0})
+    # By distance, or an hour whose one pass ended just inside the segment would count like any other.
+    parts = pd.DataFrame({"weight": 1 / (1 / like.distance_m_before + 1 / like.distance_m_after), "degrees": 0})
+    parts["spread"] = parts.weight**2 * (1 / like.passes_before + 1 / like.passes_after)
     whole = both[both.period == period].set_index("segment_id")
     is_public = pd.Series(True, whole.index)
     for side, rows in (("before", before), ("after", after)):
         pace, passes = 1 / like[f"speed_kmh_{side}"], like[f"passes_{side}"]
         parts[side], parts["degrees"] = parts.weight * pace, parts.degrees + passes - 1
-        parts["squares"] += (passes - 1) * like[f"variation_{side}"].fillna(0) ** 2
         # The hours that both ranges have may hold fewer vehicles than the whole; this many at least.
         used = like[f"vehicles_{side}"].groupby(like.segment_id)
         unused = rows[rows.period.isin(strata)].groupby("segment_id").vehicles.sum() - used.sum()
@@ -59,9 +60,9 @@ def judge_changes(
     sums = parts.groupby(like.segment_id).sum().reindex(whole.index[is_public])
 
     gain = np.log(sums.before / sums.after)
-    error = np.sqrt((sums.squares / sums.degrees).clip(LEAST_VARIATION**2) / sums.weight).where(
-        sums.degrees >= LEAST_DEGREES
-    )
+    # The variation is that of the whole period: within an hour there are too few passes to meet the rare long waits.
+    variation = np.fmax(whole.variation_before, whole.variation_after).reindex(sums.index).clip(LEAST_VARIATION)
+    error = (variation * np.sqrt(sums.spread) / sums.weight).where(sums.degrees >= LEAST_DEGREES)
     if len(scores := (gain / error).dropna()) >= LEAST_SEGMENTS:
         error *= max(stats.median_abs_deviation(scores, scale="normal"), 1)
     p_value = pd.Series(2 * stats.t.sf(abs(gain / error), sums.degrees), sums.index).dropna()
@@ -84,7 +85,9 @@ def _measure(study: Study, spark: SparkSession, dates: Dates, days: str, periods
     summed = sum_passes(traversals, clock, measuring, bins=False)
     try:
         rows = summed.table("measures").where((F.col("days") == days) & F.col("period").isin(periods))
-        found = to_pandas(rows.select("segment_id", "period", "passes", "vehicles", "speed_kmh", "variation"))
+        found = to_pandas(
+            rows.select("segment_id", "period", "passes", "vehicles", "distance_m", "speed_kmh", "variation")
+        )
     finally:
         summed.release()
     if found.empty:

@@ -92,7 +92,8 @@ def _series(options: Namespace, settings: Settings, _: Progress) -> str:
 
     def ask() -> Any:
         with open_series(settings) as series:
-            return getattr(series, options.question)(device=options.device, channel=options.channel, **given)
+            rows = getattr(series, options.question)(device=options.device, channel=options.channel, **given)
+        return rows.assign(**{name: rows[name].dt.tz_convert(series.zone) for name in rows.select_dtypes("datetimetz")})
 
     return show_table(options, ask)
 

@@ -40,7 +40,8 @@ def find_places(stops: DataFrame, segments: DataFrame | None = None) -> DataFram
     visits = members.groupBy("crowd", "vehicle_id").count().groupBy("crowd")
     counts = visits.agg(F.sum("count").alias("stops"), F.count("*").alias("vehicles"), F.max("count").alias("most"))
     places = to_pandas(about.join(counts, "crowd"))
-    places = places[(places.vehicles >= LEAST_VEHICLES) & (places.most <= MOST_SHARE_OF_ONE * places.stops)]
+    is_shared = (places.vehicles >= LEAST_VEHICLES) & (places.most <= MOST_SHARE_OF_ONE * places.stops)
+    places = places[is_shared & (places.stops >= LEAST_STOPS)]
     places = places.sort_values(["vehicles", "stops", "crowd"], ascending=False).round({"lon": 6, "lat": 6})
     places = places.assign(
         place_id=np.arange(len(places)) + 1,

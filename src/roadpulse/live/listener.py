@@ -48,7 +48,9 @@ def listen(
             tell(f"Listening to {', '.join(topics)} at {url} as {subscription.name}.")
             while not stopped.is_set():
                 if batch := subscription.take():
-                    parcel = reader.read([Message(m.payload, subscription.device_of(m.topic), m.topic) for m in batch])
+                    parcel = reader.read(
+                        [Message(bytes(m.payload), subscription.device_of(m.topic), m.topic) for m in batch]
+                    )
                     if _post(store.inbox, parcel, tell, stopped):
                         subscription.acknowledge(batch)
                         counts.update(

@@ -17,7 +17,8 @@ def _in_our_years(moment: datetime) -> datetime:
     return moment
 
 
-Lon, Lat = Annotated[float, Field(ge=-180, le=180)], Annotated[float, Field(ge=-90, le=90)]
+Lon = Annotated[float, Field(ge=-180, le=180)]
+Lat = Annotated[float, Field(ge=-90, le=90)]
 Heading = Annotated[float, Field(ge=0, le=360, description="Degrees clockwise from north")]
 Time = Annotated[
     datetime, AfterValidator(_in_our_years), Field(description="ISO 8601, local unless it names a zone; or an epoch")

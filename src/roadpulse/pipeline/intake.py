@@ -57,10 +57,11 @@ class Intake:
         local = [*(given for given in inputs if not is_remote(given)), *copies]
         files, self.passed_over = find_sources(local, self.reading.choice.named_by_file)
         self.files = [_with_origin(file, copies) for file in files]
-        self.is_checked, self.guess = False, "UTC"
+        self.is_checked, self.guess, self.has_positions = False, "UTC", bool(self.tables)
         if self.files:
             sample, is_whole = glance(self.files, self.reading)
             self.guess = zone or zone_of(sample) or "UTC"
+            self.has_positions |= bool(len(sample.lon))
             if not (zone or settings.input_timezone or len(sample.lon) or self.reading.choice.needs_position):
                 glance(self.files, replace(self.reading, zone=""))  # refuses times that name no zone
             if roads and is_whole and not self.tables:

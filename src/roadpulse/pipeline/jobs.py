@@ -7,11 +7,11 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from roadpulse.analysis.study import Study
-from roadpulse.errors import StoreError
+from roadpulse.errors import SettingsError, StoreError
 from roadpulse.files import replace_text
 from roadpulse.pipeline import ingesting, routing, summing, tracking
 from roadpulse.pipeline.intake import Intake, is_table
-from roadpulse.pipeline.run import Run
+from roadpulse.pipeline.run import GIVE_A_MAP, Run
 from roadpulse.progress import Progress
 from roadpulse.publish.report import draw_report
 from roadpulse.settings import Settings
@@ -44,7 +44,8 @@ def run_jobs(
             if intake:
                 ingesting.ingest(run, intake)
             update(run)
-        if "report" in jobs and (report_file or run.store.folder or not layers):
+        is_mapless = "route" in layers and "route" not in run.layers
+        if "report" in jobs and not is_mapless and (report_file or run.store.folder or not layers):
             report(run, report_file)
         return conclude(run)
 
@@ -52,16 +53,21 @@ def run_jobs(
 def prepare(run: Run, layers: list[str], inputs: Sequence[str | Path] = ()) -> Intake | None:
     """All that can be checked is checked before the store is touched."""
     run.layers = ["roads", *layers] if "route" in layers and "roads" not in layers else layers
+    has_map = bool(run.settings.map or run.ledger.facts("roads"))
+    if "ingest" in layers and run.settings.channels and not has_map:
+        run.layers = ["ingest"]  # if the sensors turn out to have positions, a map is asked for below
     if not run.store.inbox.names():
         run.ledger.check_ready(run.layers)
-    if "route" in layers:
+    if "route" in run.layers:
         routing.router_of(run.settings).check(run.network)
     intake = None
     if "ingest" in layers:
-        roads = run.network if "roads" in run.layers or run.settings.map or run.ledger.facts("roads") else None
+        roads = run.network if "roads" in run.layers or has_map else None
         run.needs_connector |= any(map(is_table, inputs))
         with run.step("ingest", "Looking at the logs"):
             intake = Intake(inputs, _with_input_zone(run), run.zone, roads, lambda: run.spark)
+        if "route" in layers and not roads and intake.has_positions:
+            raise SettingsError(GIVE_A_MAP)
     run.hold_store()
     run.ledger.check_ready(run.layers)
     return intake

@@ -29,6 +29,7 @@ from roadpulse.stores import open_store
 from roadpulse.window import Window
 
 Kept = TypeVar("Kept", bound=Result | Pass)
+GIVE_A_MAP = "Give the roads with --map FILE, an OpenStreetMap extract (.osm.pbf or .osm)."
 
 
 class Run(ExitStack):
@@ -62,7 +63,7 @@ class Run(ExitStack):
             return Path(self.settings.map).expanduser()
         if stored := self.ledger.facts("roads"):
             return self.store.get_file(stored["files"]["map"])
-        raise SettingsError("Give the roads with --map FILE, an OpenStreetMap extract (.osm.pbf or .osm).")
+        raise SettingsError(GIVE_A_MAP)
 
     @cached_property
     def network(self) -> Roads:

@@ -12,6 +12,9 @@ from roadpulse.files import output_file
 
 FORMATS = {".csv": "csv", ".parquet": "geoparquet", ".geojson": "geojson", ".gpkg": "gpkg"}
 CREDIT = "Roads © OpenStreetMap contributors, ODbL"
+FINE_NUMBERS = dict.fromkeys(("lon", "lat"), "{:.6f}".format) | dict.fromkeys(
+    ("value", "mean", "min", "max"), "{:.8g}".format
+)
 
 
 def format_of(file: Path) -> str:
@@ -50,7 +53,7 @@ def as_text(rows: pd.DataFrame, most_rows: int) -> str:
         return "No rows."
     shown = pd.DataFrame(rows.drop(columns=["geometry", "segment_ids"], errors="ignore").head(most_rows))
     shown = _map_text(shown, lambda text: "".join(c if c.isprintable() else " " for c in text))
-    numbers = {n: "{:.6f}".format if n in ("lon", "lat") else _number for n in shown.select_dtypes("float")}
+    numbers = {name: FINE_NUMBERS.get(name, _number) for name in shown.select_dtypes("float")}
     more = f"\n... and {len(rows) - most_rows:,} more rows; --output FILE saves them all." * (len(rows) > most_rows)
     return shown.to_string(index=False, na_rep="-", formatters=numbers) + more
 

@@ -20,7 +20,8 @@ def changes_between(old: Snapshot | None, new: Snapshot) -> pd.Series:
     differs = before[common].to_numpy() != after[common].to_numpy()
     is_other_clock = any(old.version[name] != new.version[name] for name in ("timezone", "weekend"))
     ids = old.roads.labels.segment_id
-    on_map = changed_segments(old.roads, new.roads) if old.version["map"] != new.version["map"] else ([], [])
+    is_other_map, nothing = old.version["map"] != new.version["map"], np.zeros(0, int)
+    on_map = changed_segments(old.roads, new.roads) if is_other_map else (nothing, nothing)
     groups = [*(ids[own] for own in on_map), after.index.difference(before.index)]
     groups.append(before.index.difference(after.index).union(common[differs | is_other_clock]))
     kinds = pd.Series(np.repeat(KINDS, list(map(len, groups))), np.concatenate(groups).astype(np.int64))

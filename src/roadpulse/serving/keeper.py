@@ -39,9 +39,9 @@ class Keeper:
         self.served: Served | None = None
         self.refused: dict[int, str] = {}  # by turn
         self.one_at_a_time = threading.Lock()
-        self.changes_at, self.crosswalk_of, self.page_of = (
-            lru_cache(size)(f) for size, f in ((10, self._changes), (2, self._crosswalk), (1, self._page))
-        )
+        self.changes_at = lru_cache(10)(self._changes)
+        self.crosswalk_of = lru_cache(2)(self._crosswalk)
+        self.page_of = lru_cache(1)(self._page)
 
     def current(self) -> Served:
         if not self.served:

@@ -70,7 +70,8 @@ class Snapshot:
 
     def profile(self, segment_id: int) -> Answer:
         ids = self.roads.labels.segment_id
-        segment = self.by_id[min(np.searchsorted(ids, min(segment_id, 2**63 - 1), sorter=self.by_id), len(ids) - 1)]
+        place = int(np.searchsorted(ids, min(segment_id, 2**63 - 1), sorter=self.by_id))
+        segment = self.by_id[min(place, len(ids) - 1)]
         if int(ids[segment]) != segment_id:
             raise NoRoadError(f"This version's map has no segment {segment_id}; see /v1/crosswalk.")
         about = describe_segments(self.roads, np.array([segment])).to_pylist()[0]

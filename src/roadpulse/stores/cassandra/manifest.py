@@ -4,7 +4,7 @@ A row counts if its version was committed and is at least its day's floor: that 
 """
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pyspark.sql import Column
@@ -29,7 +29,7 @@ class Manifest:
     files: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        return json.dumps(asdict(self))
+        return json.dumps(vars(self))
 
     def copy(self) -> Self:
         return type(self)(**json.loads(str(self)))

@@ -34,13 +34,14 @@ class CassandraSeries(SeriesStore):
         self.sums = dict(zip(LEVELS, sums, strict=True))
 
     def add(self, readings: pa.Table) -> None:
-        """The mark comes last, so a roll-up that has seen it has seen these readings."""
-        days = readings.append_column("day", floored(readings["time"], DAY_MS))
-        self.keyspace.insert("readings", days, [*KEYS, "day"])
+        """The copy by time comes first, as it expires up to the write time of the other. The mark comes last, so a
+        roll-up that has seen it has seen these readings."""
         ids = readings["device_id"].combine_chunks().dictionary_encode()
         shard = pa.array([_shard(name) for name in ids.dictionary.to_pylist()], pa.int32()).take(ids.indices)
         hours = readings.select(VALUES.names).append_column("hour", floored(readings["time"], HOUR_MS))
         self.keyspace.insert("readings_by_time", hours.append_column("shard", shard), ["channel", "hour", "shard"])
+        days = readings.append_column("day", floored(readings["time"], DAY_MS))
+        self.keyspace.insert("readings", days, [*KEYS, "day"])
         self._offer_latest(newest(readings))
         self._mark(_keys(days.group_by([*KEYS, "day"]).aggregate([]), [*KEYS, "day"]))
 
@@ -122,7 +123,8 @@ class CassandraSeries(SeriesStore):
         is_gone = pc.field("source_id").isin(pa.array(sources, pa.int64())) | (
             pc.field("time") < pa.scalar(1000 * before_ms, TIME)
         )
-        removed, touched = 0, set()
+        removed = 0
+        touched: set[Any] = set()
         for unit in set(_keys(days, UNIT)):
             rows, is_whole = (
                 self._select(self.readings, ARRIVED, OF_UNIT, [unit]),

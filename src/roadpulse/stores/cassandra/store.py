@@ -99,7 +99,10 @@ class CassandraStore(Store):
         schema, width = pa.schema([SCHEMAS[table].field(name) for name in names]), len(names)
         for rows in self.keyspace.pages(query, keys):
             kept = [r for r in rows if self.seen.counts(table, r[width], r[-1].days_from_epoch if is_dated else None)]
-            batch = pa.record_batch([[row[place] for row in kept] for place in range(width)], schema=schema)
+            columns = [[row[place] for row in kept] for place in range(width)]
+            for place in (place for place in range(width) if pa.types.is_map(schema.types[place])):
+                columns[place] = [own and dict(own) for own in columns[place]]  # Arrow does not know the driver's maps
+            batch = pa.record_batch(columns, schema=schema)
             for name, values in wanted.items():
                 batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), schema.field(name).type)))
             yield batch.select(chosen)

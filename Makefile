@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-all lint
 
 install: $(VENV)/installed
 
@@ -20,6 +20,9 @@ demo: install
 	$(BIN)/roadpulse demo
 
 test: install
+	$(BIN)/pytest -m 'not long'
+
+test-all: install
 	$(BIN)/pytest
 
 lint: install

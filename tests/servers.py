@@ -31,6 +31,7 @@ QUICK_SPARK = {
     "spark.executor.extraJavaOptions": QUICK_JAVA,
     "spark.sql.codegen.wholeStage": "false",
 }
+LONG_ON_CASSANDRA = pytest.param("cassandra", marks=pytest.mark.long)
 SHARED = Path(os.environ.get("ROADPULSE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 
 

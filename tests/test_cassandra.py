@@ -54,7 +54,7 @@ def both(spark, cassandra, fleet, tmp_path_factory):
 @pytest.fixture
 def small(spark, tiny, emptied):
     """Options for a run on a tiny map."""
-    return {"map": "map.osm", "store": emptied, "quiet": True}
+    return {"map": "map.osm", "store": emptied, "no_report": True, "quiet": True}
 
 
 def test_the_two_stores_give_the_same_tables(spark, both):
@@ -193,6 +193,7 @@ def test_spark_4_is_told_what_to_install(command, monkeypatch):
     assert "pip install 'pyspark==3.5.*'" in command("clean", "--store", "cassandra://127.0.0.1/k").error
 
 
+@pytest.mark.long
 def test_sign_in_and_tls_work_and_no_secret_shows(tiny, command, monkeypatch):
     password, store_password = "hush-hush-1", "hush-hush-2"
     keytool = [Path(java_command()).resolve().with_name("keytool"), "-storepass", store_password, "-alias", "node"]
@@ -230,6 +231,7 @@ def test_sign_in_and_tls_work_and_no_secret_shows(tiny, command, monkeypatch):
         )
         logging = [
             "spark.eventLog.enabled=true", f"spark.eventLog.dir={tiny}/events",
+            "spark.sql.codegen.wholeStage=false", "spark.sql.adaptive.enabled=false",
             f"spark.driver.extraJavaOptions=-Dlog4j2.configurationFile={tiny}/log4j2.properties",
         ]  # fmt: skip
         arguments = ["run", "log.csv", "--map", "map.osm", "--summary", "run.json", "--output", "report.html", *options]

@@ -13,6 +13,7 @@ from roadpulse.demo import HELSINKI, generate_fleet
 from roadpulse.tables import SCHEMAS
 
 from builders import DERIVED, START, assert_same_tables, drive, in_folder, in_store, joined, log, street
+from servers import LONG_ON_CASSANDRA
 
 DAY_S = 86_400
 EAST = (0, 0), (1500, 0)
@@ -57,6 +58,7 @@ def counts(summary):
     }
 
 
+@pytest.mark.parametrize("either", ["folder", LONG_ON_CASSANDRA], indirect=True)
 def test_a_new_day_and_a_late_one_give_the_same_tables(days, either, tmp_path):
     def run(*names, **options):
         return roadpulse.run([days / f"{name}.csv" for name in names], store=either, **FREE | options)
@@ -96,9 +98,10 @@ def test_settings_and_maps_redo_only_the_layers_that_depend_on_them(days, tmp_pa
     assert redone(tour_gap="20min") == ["tours", "route", "pivot"]
 
 
+@pytest.mark.long
 def test_learned_times_differ_a_little_until_a_rebuild_and_routes_not_at_all(spark, tmp_path):
     roads = roadpulse.load_roads(HELSINKI)
-    for day, vehicles in ((5, 36), (6, 6)):
+    for day, vehicles in ((5, 42), (6, 4)):
         fixes = generate_fleet(roads, vehicles, pace_s=60, day=START.date().replace(day=day)).fixes
         fixes.to_pandas().to_parquet(tmp_path / f"{day}.parquet")
     options = {"map": HELSINKI, "tour_gap": "3min", "no_report": True, "quiet": True}
@@ -121,6 +124,7 @@ def test_learned_times_differ_a_little_until_a_rebuild_and_routes_not_at_all(spa
     assert 0 < (3.6 * (sums[0].distance_m / sums[0].time_s - sums[1].distance_m / sums[1].time_s)).abs().mean() < 1.5
 
 
+@pytest.mark.parametrize("either", ["folder", LONG_ON_CASSANDRA], indirect=True)
 def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command, request):
     rows = joined([log(drive(*EAST, kmh=kmh), name) for name, kmh in (("gone-7", 18), ("gone-77", 36))]).assign(temp=1)
     Path("log.csv").write_text(rows.to_csv(index=False) + "gone-7,never,1,1,1\ngone-77,never,1,1,1\n")
@@ -142,6 +146,7 @@ def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command
     assert ("'gone-77'" in everything, "'gone-7'" in everything) == (True, False)
 
 
+@pytest.mark.long
 def test_forgetting_the_past_gives_the_store_that_never_had_it(days, tmp_path):
     store, rows = shutil.copytree(days / ".whole", tmp_path / "store"), week()
     summary = roadpulse.forget(before="2024-03-08", store=store, quiet=True)

@@ -108,6 +108,7 @@ def test_kill_9_and_a_broker_restart_lose_nothing_and_double_nothing(broker, eit
         assert (store.notes()["layers"]["ingest"]["rows"], list(store.inbox.names())) == ({"kept": 6000}, [])
 
 
+@pytest.mark.long
 def test_while_cassandra_is_down_the_broker_keeps_the_messages(broker):
     with (
         running("cassandra") as place,

@@ -13,7 +13,7 @@ NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 CHECKS = {
     "1-layers": "speeds = [own['km/h'] for own in effects.values()]; assert speeds == sorted(speeds, reverse=True)",
     "2-one-tour": "assert passes.fixes.sum() > 20",
-    "3-jam-or-parked": "assert len(jams) >= 3 and set(jams.end.dt.strftime('%H')) == {'10'} and len(places) >= 3",
+    "3-jam-or-parked": "assert (jams.end.dt.round('2min').dt.strftime('%H:%M') == '10:20').sum() >= 3 <= len(places)",
     "4-before-and-after": "assert found['name'].mode()[0] == bottlenecks.street[0] == 'Kaivokatu'",
 }
 

@@ -145,9 +145,9 @@ def test_the_servers_answer_what_kibanas_layers_ask(export, opensearch, fleet, t
             ]
             asked.append(ask(opensearch, f"{index}/_count", {"query": {"bool": {"filter": filters}}})["count"])
     times, periods = (
-        pd.read_parquet(fleet / "store" / t).query("vehicles >= 3") for t in ("segment_times", "segment_periods")
+        pd.read_parquet(fleet / "store" / t).query("vehicles >= 3") for t in ("segment_times", "measures")
     )
-    assert asked[:3] == [(periods.period == "day").sum(), len(times), times.passes.sum()]
+    assert asked[:3] == [len(periods.query("period == 'day' and days == 'all'")), len(times), times.passes.sum()]
     assert asked[3] > 0
 
 
@@ -256,6 +256,7 @@ def test_an_update_replaces_its_own_days_and_no_others(export, opensearch, stree
     assert days() == {"2024-03-05": 6, "2024-03-09": 3}
 
 
+@pytest.mark.long
 def test_porto_from_files_through_cassandra_and_graphhopper_to_the_search_server(
     spark, cassandra, opensearch, command, tmp_path
 ):

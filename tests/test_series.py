@@ -185,7 +185,7 @@ def test_a_sensors_file_through_the_commands(spark, tiny, either, command):
     assert said.split()[8:] == ["m1", "temp", "2024-07-25", "09:00:00+09:00", "2", "21.15", "20.3", "22", "°C"]
     assert "20.3" in command("series", "at", "--store", either, "--time", "2024-07-25T09:29:59").out
     assert "--time does not apply" in command("series", "latest", "--store", either, "--time", "2024-07-25").error
-    assert "Forgotten    2 rows" in command("forget", "m1", "--store", either).out
+    assert "Forgotten    3 rows" in command("forget", "m1", "--store", either).out
     assert "No rows" in command("series", "latest", "--store", either).out
 
 
@@ -201,6 +201,7 @@ def test_readings_on_roads(street_store):
     ]  # fmt: skip
 
 
+@pytest.mark.long
 def test_the_solar_plant_as_pandas_has_it(spark, tmp_path):
     file, channels = shared("data/sensors/solar-plant.csv.gz"), [f"temp_{n}" for n in range(1, 5)]
     wide = pd.read_csv(file, parse_dates=["time"])

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -99,9 +100,7 @@ class CassandraStore(Store):
         schema, width = pa.schema([SCHEMAS[table].field(name) for name in names]), len(names)
         for rows in self.keyspace.pages(query, keys):
             kept = [r for r in rows if self.seen.counts(table, r[width], r[-1].days_from_epoch if is_dated else None)]
-            columns = [[row[place] for row in kept] for place in range(width)]
-            for place in (place for place in range(width) if pa.types.is_map(schema.types[place])):
-                columns[place] = [own and dict(own) for own in columns[place]]  # Arrow does not know the driver's maps
+            columns = [_as_array([row[place] for row in kept], kind) for place, kind in enumerate(schema.types)]
             batch = pa.record_batch(columns, schema=schema)
             for name, values in wanted.items():
                 batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), schema.field(name).type)))
@@ -291,6 +290,11 @@ class CassandraStore(Store):
         if self.reader:
             self.reader.release()
             self.reader = None
+
+
+def _as_array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    """Arrow does not know the driver's maps."""
+    return pa.array([value and dict(value) for value in values] if pa.types.is_map(kind) else values, kind)
 
 
 def _delete(access: Access, statement: str, batches: Batches) -> Batches:

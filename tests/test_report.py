@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 import roadpulse
 
 from builders import HOSTILE
+from servers import eventually
 
 CRAWL, SLOW, MIDDLING, FAST = (226, 52, 74), (244, 115, 62), (250, 238, 170), (160, 220, 232)
 
@@ -92,6 +93,15 @@ def test_each_view_draws_and_has_its_legend(open_page):
         expect(page.locator("#legend-title")).to_contain_text(legend)
         pictures.add(page.screenshot(clip={"x": 0, "y": 100, "width": 600, "height": 300}))
     assert len(pictures) == 4
+
+
+def test_an_address_opens_the_heatmap(open_page):
+    def glows():
+        picture = np.array(Image.open(io.BytesIO(page.locator("#map").screenshot())).convert("RGB"))
+        return (picture[100:400, :, 0] > 200).sum() > 500
+
+    page = open_page("view=density")
+    eventually(glows)
 
 
 def test_a_road_tells_its_name_profile_and_sample_and_stays_text(open_page):

@@ -5,7 +5,7 @@ const linesUpTo = (length) => ({ length, startIndices: starts.subarray(0, length
 const allLines = linesUpTo(data.sizes.length), measuredLines = linesUpTo(ROADS);
 const sideBySide = [new deck.PathStyleExtension({ offset: true })];
 const stillness = matchMedia("(prefers-reduced-motion: reduce)");
-let marked = [], spot = [], heatPoints;
+let marked = [], spot = [], heatPoints, hasView = false;
 
 // With `trim`, a few far trips do not shrink the town to a dot.
 function viewOf(places, trim = 0) {
@@ -35,7 +35,12 @@ const map = new deck.Deck({
   onHover: showTip,
   onClick: ({ layer, index }) => { if (layer?.id !== "places") change({ road: layer ? String(index) : "" }); },
   getCursor: ({ isHovering, isDragging }) => (isDragging ? "grabbing" : isHovering ? "pointer" : "grab"),
-  onAfterRender: () => { document.body.dataset.drawn = `${state.view} ${state.days} ${state.period}`; },
+  onAfterRender: () => {
+    document.body.dataset.drawn = `${state.view} ${state.days} ${state.period}`;
+    // A heatmap that is made before the first frame has no view to fill, and stays empty.
+    if (!hasView) setTimeout(drawMap);
+    hasView = true;
+  },
 });
 
 function flyTo(places, roads = []) {
@@ -115,7 +120,7 @@ function drawMap() {
       new deck.PathLayer({ ...LINE, id: "streets", data: allLines, getColor: [38, 47, 62], getWidth: 4, widthMinPixels: 0.7, widthMaxPixels: 6 }),
       new deck.PathLayer({ ...LINE, id: "chosen", data: chosen, getPath: pathOf, getColor: [255, 255, 255, 120], getWidth: 24, widthMinPixels: 9, widthMaxPixels: 26 }),
       roadsLayer(cell),
-      state.view === "density" && densityLayer(cell),
+      state.view === "density" && hasView && densityLayer(cell),
       state.tab === "places" && new deck.ScatterplotLayer({
         ...dots, id: "places", data: data.places, pickable: true, getPosition: ({ lon, lat }) => [lon, lat], getFillColor: [14, 18, 25, 200],
         getRadius: ({ vehicles }) => 4 + 9 * Math.sqrt(vehicles / data.places[0].vehicles),

@@ -33,9 +33,11 @@ function drawRoad() {
     const at = cellOf(state.days, hourName(hour)) * ROADS + road, value = scale.value(data[scale.grid][at]);
     return { value: isChannel ? value : Math.round(value), passes: data.passes[at], colour: colourOf(scale, value) };
   });
-  element("profile-about").textContent = `${scale.title} by hour${scale.unit && `, ${scale.unit}`}, with the passes below`;
+  const hasHours = hours.some(({ value }) => Number.isFinite(value));
+  element("profile").style.display = hasHours ? "" : "none";
+  element("profile-about").textContent = hasHours ? `${scale.title} by hour${scale.unit && `, ${scale.unit}`}, with the passes below` : "No single hour has enough vehicles.";
   drawProfile(hours, scale.unit, isChannel ? null : { value: Math.round(scale.value(daily("free_flow_kmh"))), label: "free flow" });
 }
 watch("road view days period units", drawRoad);
-watch("road", () => { if (state.road) element("panel").scrollTop = 0; });
+watch("road", () => { if (state.road) element("road").scrollIntoView({ block: "nearest" }); });
 element("road-close").addEventListener("click", () => change({ road: "" }));

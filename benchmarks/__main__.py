@@ -12,7 +12,8 @@ SECTIONS = {
     "week": "scale.week", "small": "scale.small_run", "growth": "scale.growth", "large-map": "scale.large_map",
     "graphhopper": "production.graphhopper", "writes": "production.writes", "cluster": "production.cluster",
     "day": "daily.one_more_day", "drift": "daily.learned_apart", "kills": "daily.kills",
-    "listen": "sensors.listener", "follow": "sensors.follow", "series": "sensors.series", "api": "serving.api",
+    "listen": "sensors.listener", "follow": "sensors.follow", "series": "sensors.series_in_folder",
+    "series-cassandra": "sensors.series_in_cassandra", "api": "serving.api",
 }  # fmt: skip
 
 parser = argparse.ArgumentParser("python benchmarks", description=__doc__)

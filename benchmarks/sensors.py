@@ -5,8 +5,8 @@ import subprocess
 import threading
 import time
 from argparse import Namespace
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from paho.mqtt import client as mqtt
 import roadpulse
 from roadpulse.demo import HELSINKI, generate_fleet
 from roadpulse.live.listener import Subscription, listen
+from roadpulse.sensors.queries import Series
 from roadpulse.settings import Settings
 from roadpulse.stack.servers import Place
 from roadpulse.stores import open_store
@@ -140,32 +141,34 @@ def follow(_: Namespace, work: Path) -> None:
     print_table(["Seconds from the broker to the index"], [[", ".join(map(str, seconds))]])
 
 
-def series(_: Namespace, work: Path) -> None:
+def series_in_folder(_: Namespace, work: Path) -> None:
+    with _loaded(work, str(work / "store")) as (asked, count):
+        size = sum(file.stat().st_size for file in (work / "store").rglob("*") if file.is_file())
+        print_table(["Bytes a reading"], [[f"{size / count:.2f}"]])
+        _time_queries(asked, _bare_folder(work / "store"))
+
+
+def series_in_cassandra(_: Namespace, work: Path) -> None:
+    with cassandra_in(work), _loaded(work, f"{CASSANDRA}/solar") as (asked, _):
+        _time_queries(asked, _bare_cassandra(asked.store.keyspace.session))
+
+
+@contextmanager
+def _loaded(work: Path, store: str) -> Iterator[tuple[Series, int]]:
     """The solar plant's file, repeated under other ids. A bare read gets the same stored rows as a DataFrame."""
-    plant = pd.read_csv(DATA / "sensors/solar-plant.csv.gz")
+    plant, rows = pd.read_csv(DATA / "sensors/solar-plant.csv.gz"), READINGS // len(CHANNELS)
     (work / "logs").mkdir()
-    for number, first in enumerate(range(0, READINGS // len(CHANNELS), len(plant))):
-        plant[: READINGS // len(CHANNELS) - first].assign(device_id=f"solar-{number}").to_csv(
-            work / f"logs/{number}.csv", index=False
+    for number, first in enumerate(range(0, rows, len(plant))):
+        plant[: rows - first].assign(device_id=f"solar-{number}").to_csv(work / f"logs/{number}.csv", index=False)
+    options = "--channels", ",".join(f"{name}:°C:0.1" for name in CHANNELS), "--timezone", "Etc/GMT-1"
+    loaded = measure([*ROADPULSE, "ingest", work / "logs", "--store", store, *options])
+    rolled = measure([*ROADPULSE, "rollup", "--store", store])
+    with roadpulse.series(store) as asked:
+        count = asked.buckets("all", together=True)["count"].sum()
+        print_table(
+            ["Readings", "Load, s", "Roll-up, s"], [[f"{count:,}", round(loaded.seconds), round(rolled.seconds)]]
         )
-    with cassandra_in(work):
-        for store in (str(work / "store"), f"{CASSANDRA}/solar"):
-            options = "--channels", ",".join(f"{name}:°C:0.1" for name in CHANNELS), "--timezone", "Etc/GMT-1"
-            loaded = measure([*ROADPULSE, "ingest", work / "logs", "--store", store, *options])
-            rolled = measure([*ROADPULSE, "rollup", "--store", store])
-            with roadpulse.series(store) as asked:
-                count = asked.buckets("all", together=True)["count"].sum()
-                size = sum(file.stat().st_size for file in Path(store).rglob("*") if file.is_file())
-                figures = (
-                    f"{count:,}",
-                    round(loaded.seconds),
-                    round(rolled.seconds),
-                    f"{size / count:.2f}" if size else "",
-                )
-                print_table(["Store", "Readings", "Load, s", "Roll-up, s", "Bytes a reading"], [[store[:9], *figures]])
-                _time_queries(
-                    asked, _bare_folder(Path(store)) if size else _bare_cassandra(asked.store.keyspace.session)
-                )
+        yield asked, count
 
 
 DAY, HOUR = pd.Timestamp("2017-06-15", tz="UTC"), pd.Timedelta("1h")
@@ -173,7 +176,7 @@ WEEK, YEAR, NOON = (DAY, DAY + pd.Timedelta("7D")), (DAY, DAY + pd.Timedelta("36
 ONE = {"device": "solar-1", "channel": "temp_2"}
 
 
-def _time_queries(asked: object, bare: dict[str, Callable[[], pd.DataFrame]]) -> None:
+def _time_queries(asked: Series, bare: dict[str, Callable[[], pd.DataFrame]]) -> None:
     ours = {
         "latest": lambda: asked.latest(**ONE),
         "at a moment": lambda: asked.at(NOON, **ONE),

@@ -91,7 +91,8 @@ def test_a_corridor_by_hour_with_its_spread(street_store, command, tmp_path):
     assert roadpulse.corridor(street_store, EAST, WEST).hours.travel_time_s.isna().all()
 
     ends = [f"{lon},{lat}" for lon, lat in (WEST, EAST)]
-    assert "275.0" in command("corridor", *ends, "--store", street_store, "--picture", tmp_path / "way.png").out
+    printed = command("corridor", *ends, "--store", street_store, "--picture", tmp_path / "way.png").out
+    assert ("275.0" in printed, "NA" in printed) == (True, False)
     assert (tmp_path / "way.png").read_bytes().startswith(b"\x89PNG")
     assert "no road within 150 m" in command("corridor", ends[0], "10,50", "--store", street_store).error
 

@@ -53,6 +53,7 @@ def as_text(rows: pd.DataFrame, most_rows: int) -> str:
         return "No rows."
     shown = pd.DataFrame(rows.drop(columns=["geometry", "segment_ids"], errors="ignore").head(most_rows))
     shown = _map_text(shown, lambda text: "".join(c if c.isprintable() else " " for c in text))
+    shown = shown.assign(**{name: shown[name].astype("string").fillna("-") for name in shown.select_dtypes("Int64")})
     numbers = {name: FINE_NUMBERS.get(name, _number) for name in shown.select_dtypes("float")}
     more = f"\n... and {len(rows) - most_rows:,} more rows; --output FILE saves them all." * (len(rows) > most_rows)
     return shown.to_string(index=False, na_rep="-", formatters=numbers) + more

@@ -136,7 +136,7 @@ def test_a_server_that_dies_fails_the_run_and_the_store_keeps_its_result(spark, 
     options = "--map", town, "--store", "out", "--router", "graphhopper", "--graphhopper-url"
     assert command("run", "log.csv", *options, server).code == 0
     with stand_in(lambda request: "die" if len(json.loads(request.body)["points"]) > 2 else None, server) as proxy:
-        result = command("route", *options, proxy.url)
+        result = command("route", "--rebuild", *options, proxy.url)
     assert result.code == 1
     assert len(pd.read_parquet("out/traversals")) == 3
 

@@ -25,9 +25,9 @@ CITY = DATA / "baltimore"
 def one_more_day(_: Namespace, work: Path) -> None:
     """Each day is the same 200 taxis. Spark is running already, and no report is drawn."""
     day, rows = pd.read_csv(CITY / "fixes_30s.csv.gz", parse_dates=["time"]), []
-    for number in range(61):
+    for number in range(17):
         day.assign(time=day.time + pd.Timedelta(days=number)).to_parquet(work / f"{number}.parquet")
-    for history in (2, 2, 60):  # the first only warms Spark up
+    for history in (1, 2, 16):  # the first only warms Spark up
         files = [work / f"{number}.parquet" for number in range(history + 1)]
         store = work / f"store{len(rows)}"
         rows.append([history, f"{history * len(day):,}", _seconds(files[:-1], store), _seconds(files, store)])

@@ -105,6 +105,7 @@ def test_nulls_write_no_tombstones(both, cql, table):
     assert set(re.findall(r"(\d+) tombstone cells", events)) == {"0"}
 
 
+@pytest.mark.long
 def test_a_rerun_leaves_no_stale_rows_and_a_reader_never_sees_half(spark, small, cql, monkeypatch):
     def stored(table):
         return cql.execute(f"SELECT count(*) FROM small.{table}").one()[0]

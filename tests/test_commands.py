@@ -55,6 +55,7 @@ def test_the_scripts_one_at_a_time_give_what_run_gives(fleet, tmp_path, monkeypa
     assert_same_tables(in_folder(fleet / "store"), in_folder(tmp_path))
 
 
+@pytest.mark.long
 def test_row_order_partitions_and_the_machines_zone_change_nothing(fleet, tmp_path):
     shuffled = pd.read_csv(fleet / "log.csv", dtype=str).sample(frac=1, random_state=1)
     for part in range(3):

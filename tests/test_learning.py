@@ -61,7 +61,7 @@ def test_a_halt_where_nobody_else_waits_is_a_stop_and_the_red_light_is_not(match
 
 
 @pytest.mark.parametrize(
-    ("pace_s", "least_f1", "most_error_kmh"), [pytest.param(15, 0.98, 2.5, marks=pytest.mark.long), (60, 0.94, 6.2)]
+    ("pace_s", "least_f1", "most_error_kmh"), [pytest.param(15, 0.98, 2.5, marks=pytest.mark.long), (60, 0.94, 4.0)]
 )
 def test_a_seeded_fleet_is_followed_and_timed(spark, cut, collect, pace_s, least_f1, most_error_kmh):
     roads = roadpulse.load_roads(HELSINKI)
@@ -84,7 +84,5 @@ def test_a_seeded_fleet_is_followed_and_timed(spark, cut, collect, pace_s, least
         [rows.groupby(["vehicle_id", "segment_id"]).distance_m.sum() for rows in (truth, learned)], axis=1
     ).fillna(0)
     errors = [np.abs(speeds(rows) - speeds(truth)).mean() for rows in (learned, found(learn=False))]
-    f1 = 2 * metres.min(axis=1).sum() / metres.to_numpy().sum()
-    print(f"Route F1 {f1:.4f}; speed error, learned and by free flow: {errors}")
-    assert f1 >= least_f1
+    assert 2 * metres.min(axis=1).sum() / metres.to_numpy().sum() >= least_f1
     assert errors[0] <= min(most_error_kmh, 0.95 * errors[1])

@@ -201,6 +201,7 @@ def test_a_road_that_the_map_lacks_credits_no_other_and_is_listed(match, collect
     assert collect(result.routed.breaks).reason.tolist() == ["off_road"]
 
 
+@pytest.mark.long
 def test_a_tour_may_be_longer_than_any_batch(match):
     sketch = Sketch().way("Ring", (0, 0), (500, 0), (500, 500), (0, 500), (0, 0), oneway="yes")
     laps, lap = 1200, np.array(drive((0, 0), (500, 0), (500, 500), (0, 500), (0, 0), every=1))[:-1]

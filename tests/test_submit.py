@@ -68,8 +68,8 @@ def submit(*arguments, python=sys.executable, watch=lambda line: None):
 @pytest.mark.skipif(sys.platform != "linux", reason="hides the driver's disk through /proc")
 def test_executors_need_neither_the_checkout_nor_the_drivers_disk_and_one_may_be_lost(tiny, master, emptied):
     def lose_the_executor(line):
-        if "Cutting tours" in line:
-            kill_all(worker.children()[0])
+        for child in worker.children() if "Cutting tours" in line else ():
+            kill_all(child)
 
     url, python, worker = master
     files, options = (f"{DRIVERS_DISK}/log.csv", "--map", f"{DRIVERS_DISK}/map.osm"), ("--master", url, *QUICK)

@@ -23,6 +23,7 @@ from roadpulse.stores import open_store
 from harness import DATA, ROADPULSE, measure, print_table, started, wait_until
 
 PORT, SECONDS, CONNECTIONS, BATCH = 18000, 15, 16, 2000
+HOURS = [8, 9, 10]
 EMPTY = f"""
 import fastapi, uvicorn
 app = fastapi.FastAPI()
@@ -32,9 +33,9 @@ uvicorn.run(app, port={PORT + 1}, access_log=False, log_level="warning")
 """
 LOOKUPS = "paths = {%s}\nn = 0\nrequest = function() n = n %% #paths + 1; return wrk.format('GET', paths[n]) end"
 BATCHES = "wrk.method = 'POST'\nwrk.headers['Content-Type'] = 'application/json'\nwrk.body = [==[%s]==]"
-SLIDE = """async () => {
+SLIDE = """async (hours) => {
   const slider = document.getElementById("hour");
-  for (let hour = 0; hour < 24; hour++) {
+  for (const hour of hours) {
     slider.value = hour;
     slider.dispatchEvent(new Event("input"));
     const name = String(hour).padStart(2, "0");
@@ -44,16 +45,11 @@ SLIDE = """async () => {
 
 
 def api(_: Namespace, work: Path) -> None:
-    """On Porto, at its own fixes' places and times."""
+    """On Porto, at points of its roads and at any hour."""
     store, rng = work / "store", np.random.default_rng(1)
     measure([*ROADPULSE, "run", DATA / "porto/fixes.csv.gz", "--map", DATA / "porto/map.osm.pbf", "--store", store])
     measure([*ROADPULSE, "measure", "--store", store, "--weekend", "sun"])
-    roads = (
-        roadpulse.speeds(store)
-        .geometry.iloc[rng.integers(0, 4000, BATCH)]
-        .get_coordinates()
-        .sample(BATCH, random_state=1)
-    )
+    roads = roadpulse.speeds(store).get_coordinates().sample(BATCH, random_state=1)
     points = [
         {"lon": lon, "lat": lat, "time": f"2024-03-05T{rng.integers(24):02}:30:00Z"}
         for lon, lat in roads.to_numpy().tolist()
@@ -117,6 +113,6 @@ def time_page(file: Path) -> None:
             )
 
         before = script_s()
-        page.evaluate(SLIDE)
-        row = [round(file.stat().st_size / 1e6, 1), round(1000 * (script_s() - before) / 24)]
+        page.evaluate(SLIDE, HOURS)
+        row = [round(file.stat().st_size / 1e6, 1), round(1000 * (script_s() - before) / len(HOURS))]
     print_table(["Page, MB", "Script for a step of the slider, ms"], [row])

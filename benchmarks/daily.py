@@ -37,7 +37,7 @@ def one_more_day(_: Namespace, work: Path) -> None:
 def learned_apart(_: Namespace, work: Path) -> None:
     """A third of the taxis drive a day later, and are added to a store that has learned from the others."""
     rows = []
-    for rate in (30, 180):
+    for rate in (30, 60):  # at 180 s the first day has too few fixes to settle the routes, so all is redone
         log, store = pd.read_csv(CITY / f"fixes_{rate}s.csv.gz", parse_dates=["time"]), work / f"store{rate}"
         is_later = log.vehicle_id >= "taxi130"
         log[~is_later].to_parquet(work / "first.parquet")

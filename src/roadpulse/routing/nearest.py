@@ -13,6 +13,7 @@ from roadpulse.routing.placing import point_at
 
 # `other` is the same road the other way, where no heading told them apart. -1 is none.
 FOUND = np.dtype([("segment", "i8"), ("other", "i8"), ("metres", "f8"), ("heading", "f8")])
+USUAL_M = 10.0  # most points lie this near a road, and a narrow search meets far fewer
 
 
 @kernel
@@ -25,17 +26,20 @@ def find_segments(graph: Graph, queries: Array, radius_m: float, widest_turn_deg
         point.lon[0], point.lat[0] = lon, lat
         point.xyz[0, 0], point.xyz[0, 1], point.xyz[0, 2] = place_xyz(lon, lat)
         best["segment"], best["other"], best["metres"], best["heading"] = -1, -1, np.inf, np.nan
-        for slot in range(find_spots(graph, point, 0, radius_m, spots)):
-            link, metres = spots[slot]["link"], math.sqrt(spots[slot]["squared_m"])
-            if metres >= best["metres"]:
-                continue
-            forward = _bearing(graph.point_xyz, point_at(graph, link, spots[slot]["along_m"])[0], lon, lat)
-            for backward in range(2):
-                segment, own = graph.link_segments[link, backward], (forward + 180 * backward) % 360
-                if segment >= 0 and not abs((own - heading + 180) % 360 - 180) > widest_turn_deg:
-                    best["segment"], best["metres"], best["heading"] = segment, metres, own
-                    best["other"] = graph.link_segments[link, 1 - backward] if np.isnan(heading) else -1
-                    break
+        for reach_m in (min(USUAL_M, radius_m), radius_m):
+            for slot in range(find_spots(graph, point, 0, reach_m, spots)):
+                link, metres = spots[slot]["link"], math.sqrt(spots[slot]["squared_m"])
+                if metres >= best["metres"]:
+                    continue
+                forward = _bearing(graph.point_xyz, point_at(graph, link, spots[slot]["along_m"])[0], lon, lat)
+                for backward in range(2):
+                    segment, own = graph.link_segments[link, backward], (forward + 180 * backward) % 360
+                    if segment >= 0 and not abs((own - heading + 180) % 360 - 180) > widest_turn_deg:
+                        best["segment"], best["metres"], best["heading"] = segment, metres, own
+                        best["other"] = graph.link_segments[link, 1 - backward] if np.isnan(heading) else -1
+                        break
+            if best["segment"] >= 0:
+                break
     return found
 
 

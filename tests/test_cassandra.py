@@ -232,7 +232,6 @@ def test_sign_in_and_tls_work_and_no_secret_shows(tiny, command, monkeypatch):
         )
         logging = [
             "spark.eventLog.enabled=true", f"spark.eventLog.dir={tiny}/events",
-            "spark.sql.codegen.wholeStage=false", "spark.sql.adaptive.enabled=false",
             f"spark.driver.extraJavaOptions=-Dlog4j2.configurationFile={tiny}/log4j2.properties",
         ]  # fmt: skip
         arguments = ["run", "log.csv", "--map", "map.osm", "--summary", "run.json", "--output", "report.html", *options]

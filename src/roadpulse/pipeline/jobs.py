@@ -7,11 +7,11 @@ from pathlib import Path
 from pyspark.sql import SparkSession
 
 from roadpulse.analysis.study import Study
-from roadpulse.errors import SettingsError, StoreError
+from roadpulse.errors import StoreError
 from roadpulse.files import replace_text
 from roadpulse.pipeline import ingesting, routing, summing, tracking
 from roadpulse.pipeline.intake import Intake, is_table
-from roadpulse.pipeline.run import GIVE_A_MAP, Run
+from roadpulse.pipeline.run import Run
 from roadpulse.progress import Progress
 from roadpulse.publish.report import draw_report
 from roadpulse.settings import Settings
@@ -39,38 +39,28 @@ def run_jobs(
     report_file: Path | None = None,
 ) -> Summary:
     with Run(settings, progress, spark) as run:
+        intake = _look_at_logs(run, inputs) if "ingest" in jobs else None
+        if intake and settings.channels and not intake.has_positions and not run.has_map:
+            jobs = ["ingest"]  # fixed sensors need no map
         if layers := [job for job in LAYERS if job in jobs]:
-            intake = prepare(run, layers, inputs)
+            prepare(run, layers)
             if intake:
                 ingesting.ingest(run, intake)
             update(run)
-        is_mapless = "route" in layers and "route" not in run.layers
-        if "report" in jobs and not is_mapless and (report_file or run.store.folder or not layers):
+        if "report" in jobs and (report_file or run.store.folder or not layers):
             report(run, report_file)
         return conclude(run)
 
 
-def prepare(run: Run, layers: list[str], inputs: Sequence[str | Path] = ()) -> Intake | None:
+def prepare(run: Run, layers: list[str]) -> None:
     """All that can be checked is checked before the store is touched."""
     run.layers = ["roads", *layers] if "route" in layers and "roads" not in layers else layers
-    has_map = bool(run.settings.map or run.ledger.facts("roads"))
-    if "ingest" in layers and run.settings.channels and not has_map:
-        run.layers = ["ingest"]  # if the sensors turn out to have positions, a map is asked for below
     if not run.store.inbox.names():
         run.ledger.check_ready(run.layers)
     if "route" in run.layers:
         routing.router_of(run.settings).check(run.network)
-    intake = None
-    if "ingest" in layers:
-        roads = run.network if "roads" in run.layers or has_map else None
-        run.needs_connector |= any(map(is_table, inputs))
-        with run.step("ingest", "Looking at the logs"):
-            intake = Intake(inputs, _with_input_zone(run), run.zone, roads, lambda: run.spark)
-        if "route" in layers and not roads and intake.has_positions:
-            raise SettingsError(GIVE_A_MAP)
     run.hold_store()
     run.ledger.check_ready(run.layers)
-    return intake
 
 
 def update(run: Run) -> None:
@@ -101,6 +91,13 @@ def conclude(run: Run) -> Summary:
     if run.settings.summary:
         save_summary(summary, Path(run.settings.summary))
     return summary
+
+
+def _look_at_logs(run: Run, inputs: Sequence[str | Path]) -> Intake:
+    roads = run.network if run.has_map else None
+    run.needs_connector |= any(map(is_table, inputs))
+    with run.step("ingest", "Looking at the logs"):
+        return Intake(inputs, _with_input_zone(run), run.zone, roads, lambda: run.spark)
 
 
 def _with_input_zone(run: Run) -> Settings:

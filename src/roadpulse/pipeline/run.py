@@ -29,7 +29,6 @@ from roadpulse.stores import open_store
 from roadpulse.window import Window
 
 Kept = TypeVar("Kept", bound=Result | Pass)
-GIVE_A_MAP = "Give the roads with --map FILE, an OpenStreetMap extract (.osm.pbf or .osm)."
 
 
 class Run(ExitStack):
@@ -57,13 +56,17 @@ class Run(ExitStack):
         self.progress.watch(spark)
         return spark
 
+    @property
+    def has_map(self) -> bool:
+        return bool(self.settings.map or self.ledger.facts("roads"))
+
     @cached_property
     def map_file(self) -> Path:
         if self.settings.map:
             return Path(self.settings.map).expanduser()
         if stored := self.ledger.facts("roads"):
             return self.store.get_file(stored["files"]["map"])
-        raise SettingsError(GIVE_A_MAP)
+        raise SettingsError("Give the roads with --map FILE, an OpenStreetMap extract (.osm.pbf or .osm).")
 
     @cached_property
     def network(self) -> Roads:

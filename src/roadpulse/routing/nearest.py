@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from roadpulse.compiled import Array, kernel, lean_kernel
+from roadpulse.compiled import Array, Record, kernel, lean_kernel
 from roadpulse.geo import place_xyz
 from roadpulse.roads.network import Graph
 from roadpulse.routing.candidates import MOST_SPOTS, SPOT, find_spots
@@ -22,25 +22,29 @@ def find_segments(graph: Graph, queries: Array, radius_m: float, widest_turn_deg
     found, spots, nothing = np.empty(len(queries), FOUND), np.empty(MOST_SPOTS, SPOT), np.zeros(0)
     point = Tours(nothing, nothing, np.empty(1), np.empty(1), np.empty((1, 3)), nothing)
     for row in range(len(queries)):
-        lon, lat, heading, best = queries[row, 0], queries[row, 1], queries[row, 2], found[row]
+        lon, lat, best = queries[row, 0], queries[row, 1], found[row]
         point.lon[0], point.lat[0] = lon, lat
         point.xyz[0, 0], point.xyz[0, 1], point.xyz[0, 2] = place_xyz(lon, lat)
         best["segment"], best["other"], best["metres"], best["heading"] = -1, -1, np.inf, np.nan
         for reach_m in (min(USUAL_M, radius_m), radius_m):
             for slot in range(find_spots(graph, point, 0, reach_m, spots)):
-                link, metres = spots[slot]["link"], math.sqrt(spots[slot]["squared_m"])
-                if metres >= best["metres"]:
-                    continue
-                forward = _bearing(graph.point_xyz, point_at(graph, link, spots[slot]["along_m"])[0], lon, lat)
-                for backward in range(2):
-                    segment, own = graph.link_segments[link, backward], (forward + 180 * backward) % 360
-                    if segment >= 0 and not abs((own - heading + 180) % 360 - 180) > widest_turn_deg:
-                        best["segment"], best["metres"], best["heading"] = segment, metres, own
-                        best["other"] = graph.link_segments[link, 1 - backward] if np.isnan(heading) else -1
-                        break
+                if math.sqrt(spots[slot]["squared_m"]) < best["metres"]:
+                    _take_if_along(graph, spots[slot], queries[row], widest_turn_deg, best)
             if best["segment"] >= 0:
                 break
     return found
+
+
+@lean_kernel
+def _take_if_along(graph: Graph, spot: Record, query: Array, widest_turn_deg: float, best: Record) -> None:
+    link, heading = spot["link"], query[2]
+    forward = _bearing(graph.point_xyz, point_at(graph, link, spot["along_m"])[0], query[0], query[1])
+    for backward in range(2):
+        segment, own = graph.link_segments[link, backward], (forward + 180 * backward) % 360
+        if segment >= 0 and not abs((own - heading + 180) % 360 - 180) > widest_turn_deg:
+            best["segment"], best["metres"], best["heading"] = segment, math.sqrt(spot["squared_m"]), own
+            best["other"] = graph.link_segments[link, 1 - backward] if np.isnan(heading) else -1
+            return
 
 
 @lean_kernel

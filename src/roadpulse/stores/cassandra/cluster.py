@@ -6,10 +6,11 @@ import re
 import ssl
 import subprocess
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
@@ -27,6 +28,7 @@ ADDRESS = re.compile(
 CIPHERS = "TLS_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"
 REQUEST_S = 60
 SCHEMA_PATIENCE_S = 30
+Outcome = TypeVar("Outcome")
 
 
 class Address(NamedTuple):
@@ -142,16 +144,11 @@ class Access:
 
     def read(self, spark: SparkSession, table: str, **more: str) -> DataFrame:
         options = self._options_for(spark, table) | more
-        # The connector keeps its connections, and they learn of a new table some seconds late.
-        for _ in range(SCHEMA_PATIENCE_S):
-            with suppress(AnalysisException):
-                return spark.read.load(format=FORMAT, **options)
-            time.sleep(1)
-        return spark.read.load(format=FORMAT, **options)
+        return _once_table_is_known(lambda: spark.read.load(format=FORMAT, **options))
 
     def write(self, frame: DataFrame, table: str) -> None:
-        self.read(frame.sparkSession, table)
-        frame.write.save(format=FORMAT, mode="append", **self._options_for(frame.sparkSession, table))
+        options = self._options_for(frame.sparkSession, table)
+        _once_table_is_known(lambda: frame.write.save(format=FORMAT, mode="append", **options))
 
     def _options_for(self, spark: SparkSession, table: str) -> dict[str, Any]:
         """The user's own spark.cassandra properties win over our tuning."""
@@ -170,6 +167,15 @@ class Access:
             "spark.cassandra.output.concurrent",
         )
         return {k: v for k, v in self.options(table).items() if not (k.startswith(tuning) and spark.conf.get(k, None))}
+
+
+def _once_table_is_known(action: Callable[[], Outcome]) -> Outcome:
+    """The connector keeps its connections, and they learn of a new table some seconds late."""
+    for _ in range(SCHEMA_PATIENCE_S):
+        with suppress(AnalysisException):
+            return action()
+        time.sleep(1)
+    return action()
 
 
 def _certificates(truststore: str, password: str | None) -> str:

@@ -17,6 +17,7 @@ from roadpulse import limits
 from roadpulse.demo import HELSINKI, generate_fleet
 from roadpulse.errors import InputError, MapError, RoadpulseError
 from roadpulse.inputs import documents, positions
+from roadpulse.inputs.files import find_sources
 from roadpulse.layers import clean
 from roadpulse.pipeline.intake import Intake
 from roadpulse.settings import Settings
@@ -59,13 +60,30 @@ def test_a_workbook_with_notes_a_title_and_two_sheets(read, tmp_path):
         [["Fleet, July"], [], ["Car", "Time", "Lat", "Lon"], ["007", datetime(2024, 7, 25, 9), 38.74, -9.15], []],
         [["Date", "Time", "Car", "Lon", "Lat"], [datetime(2024, 7, 25), time(14, 0, 10), 7, "-9,14", 38.75]],
         [["Car", "Time", "Lat", "Lon"], ["night", datetime(2024, 7, 26), 38.74, -9.15]],
+        [["more", datetime(2024, 7, 25, 9), 38, 9.5]],
+        [["Checked", "by", "Ann", "today"]],
     ]
     for rows in sheets:
         sheet = book.create_sheet()
         for row in rows:
             sheet.append(row)
     book.save(tmp_path / "log.xlsx")
-    assert read(None, "log.xlsx") == ([*EXPECTED, ["night", pd.Timestamp("2024-07-25 23:00Z"), -9.15, 38.74]], [])
+    later = [["night", pd.Timestamp("2024-07-25 23:00Z"), -9.15, 38.74], ["more", EXPECTED[0][1], 9.5, 38]]
+    assert read(None, "log.xlsx") == ([*EXPECTED, *later], [])
+
+
+def test_a_date_alone_is_not_midnight(read, tmp_path):
+    local = TABLE.time.dt.tz_convert("Europe/Lisbon").dt.tz_localize(None)
+    TABLE.drop(columns="time").assign(Date=local.dt.floor("D"), Uhrzeit=local.dt.time).to_parquet(tmp_path / "log.pq")
+    with pytest.raises(InputError, match="'Date' holds no time of day"):
+        read(None, "log.pq")
+    assert read(None, "log.pq", columns="time=Uhrzeit") == (EXPECTED, [])
+
+
+def test_a_position_with_fields_is_read_by_their_names(read, tmp_path):
+    position = [{"alt": 80.0, "lat": lat, "lon": lon} for _, _, lon, lat in EXPECTED]
+    TABLE[["vehicle_id", "time"]].assign(position=position).to_parquet(tmp_path / "log.parquet")
+    assert read(None, "log.parquet") == (EXPECTED, [])
 
 
 @pytest.mark.parametrize(("crs", "encoding"), [(4326, "WKB"), (3763, "WKB"), (4326, "geoarrow")])
@@ -82,7 +100,8 @@ def test_points_as_text(read):
     hexadecimal = gpd.points_from_xy([-9.14], [38.75])[0].wkb_hex
     rows = ["007,1721894400,SRID=4326;point (-9.15 38.74)", f"7,1721912410,{hexadecimal}"]
     rows += ['7,1721912410,"LINESTRING (1 1, 2 2)"', "7,1721912410,POINT EMPTY"]
-    assert read("\n".join(["car,ts,wkt", *rows])) == (EXPECTED, [(4, "bad_position"), (5, "bad_position")])
+    rows += ['7,1721912410,"CIRCULARSTRING(0 0,1 1,2 0)"']
+    assert read("\n".join(["car,ts,wkt", *rows])) == (EXPECTED, [(n, "bad_position") for n in (4, 5, 6)])
 
 
 def test_a_trip_in_one_row(read):
@@ -156,6 +175,20 @@ def test_a_log_that_lies_beside_the_roads_is_refused(tmp_path, east_m, north_m, 
             Intake([tmp_path], Settings(), None, roads, None)
     else:
         assert Intake([tmp_path], Settings(), None, roads, None).is_checked
+
+
+@pytest.mark.parametrize(
+    ("lon", "lat", "wrong", "cause"),
+    [("lat", "lon", 60, "swapped"), ("lon * 1e5", "lat * 1e5", 60, "--crs"), ("lat", "lon", 1, r"59\.csv .* swapped")],
+)
+def test_mistakes_in_many_files_or_in_one_new_one_are_named_without_spark(tiny, lon, lat, wrong, cause):
+    rows = log(drive((0, 0), (1500, 0), every=1))
+    for number in range(60):
+        own = rows.assign(lon=rows.eval(lon), lat=rows.eval(lat)) if number >= 60 - wrong else rows
+        own.assign(vehicle_id=number).to_csv(f"car{number:02}.csv", index=False)
+    known = [source.source_id for source in find_sources(["car*"], False)[0][:-1]]
+    with pytest.raises(InputError, match=cause):
+        Intake(["car*"], Settings(), None, roadpulse.load_roads("map.osm"), None, known)
 
 
 def test_chinas_shift_is_named_and_undone(tmp_path):

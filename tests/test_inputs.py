@@ -37,6 +37,8 @@ SAME = {
     "note of two lines": CLEAN.replace("lat\n", "lat,note\n").replace("38.74", '38.74,"a,\n""b"""'),
     "t-drive": "007,2024-07-25 09:00:00,-9.15,38.74\r\n7,2024-07-25 14:00:10,-9.14,38.75\r\n",
     "utc by name": with_times("2024-07-25 08:00", "2024-07-25 13:00:10").replace("time", "time (UTC)"),
+    "gmt by name": with_times("2024-07-25 08:00", "2024-07-25 13:00:10").replace("time", "Time (GMT)"),
+    "accents in a ragged note": CLEAN.replace("lat\n", "lat,note,more\n").replace("38.74", "38.74,é").encode("cp1252"),
     "offsets": with_times("2024-07-25T13:45:00+05:45", "2024-07-25 06:00:10.000 -0700"),
     "mixed zones": with_times("2024-07-25 09:00:00", "2024-07-25 13:00:10 UTC"),
     "epoch seconds": with_times(1721894400, 1721912410.0),
@@ -69,6 +71,22 @@ def test_columns_by_name_and_by_place(read):
         [],
     )
     assert read("38.74 -9.15 1 1721894400\n", "007.txt", columns="lat,lon,-,time") == (EXPECTED[:1], [])
+    assert read("38,74;-9,15;30,5;1721894400\n", "007.txt", columns="lat,lon,-,time") == (EXPECTED[:1], [])
+
+
+@pytest.mark.parametrize(
+    ("name", "hour"),
+    [("Time (UTC+8)", "16:00"), ("GMT-03:30", "04:30"), ("gpsUtcTime", "08:00"), ("last_out_call", "09:00")],
+)
+def test_a_zone_in_the_name_of_the_time(read, name, hour):
+    content = f"car,{name},lon,lat\n007,2024-07-25 {hour},-9.15,38.74"
+    assert read(content, columns=f"time={name}") == (EXPECTED[:1], [])
+
+
+def test_a_unit_is_a_vehicle_only_where_it_leads(read):
+    assert read(CLEAN.replace("vehicle_id", "Unit")) == (EXPECTED, [])
+    with pytest.raises(InputError, match="no vehicle_id column"):
+        read("id,time,lat,lon,speed,unit\n1,1721894400,38,9,50,km/h")
 
 
 @pytest.mark.parametrize("block_bytes", [100, 1 << 20])
@@ -103,6 +121,9 @@ def test_the_greenwich_meridian_is_a_place(read):
         (with_times("01/07/2024 09:00", "02/07/2024 09:00"), "--date-order"),
         (CLEAN.replace("time", "moment"), "no time column among 'vehicle_id', 'moment', 'lon', 'lat'"),
         (CLEAN.replace("lat\n", "lat,timestamp\n"), "both 'time' and 'timestamp'"),
+        (with_times("24.07.25 09:00", "24.07.25 10:00"), "ymd"),
+        (CLEAN.replace("vehicle_id", "device_id").replace("lat\n", "lat,vehicle\n"), "both 'vehicle' and 'device_id'"),
+        (CLEAN.replace("vehicle_id", "id").replace("lat\n", "lat,sensor\n"), "both 'sensor' and 'id'"),
         ("1;2;3\n", "names no vehicle_id"),
         (CLEAN.replace("007", '"007'), "Row 2 .* opens a quote"),
         (CLEAN.replace("007", "Zoë").encode("cp1252"), "--encoding"),
@@ -122,6 +143,7 @@ def test_a_cut_off_gzip_is_not_read_as_a_short_one(read):
 def test_date_order_settles_the_doubt(read):
     content = with_times("01/07/2024 09:00", "02/07/2024 09:00")
     assert [read(content, date_order=order)[0][0][1].month for order in ("dmy", "mdy")] == [7, 1]
+    assert read(with_times("24-07-25 09:00", "24.07.25 14:00:10"), date_order="ymd") == (EXPECTED, [])
 
 
 @pytest.mark.parametrize(
@@ -146,6 +168,14 @@ def test_a_drive_into_the_repeated_hour_is_not_torn_apart(read, zone, day, clock
     times = [row[1] for row in read(HEADER + "".join(f"a,{day} {time},9,38\n" for time in clock), zone=zone)[0]]
     assert times[0] == pd.Timestamp(first)
     assert max(times) - min(times) <= pd.Timedelta("1min")
+
+
+@pytest.mark.parametrize("spans", [("00:00", "00:10", "01:40", "02:10"), ("00:20", "00:40", "01:15", "02:10")])
+def test_a_pause_over_the_clock_change(read, spans):
+    first, second = (pd.date_range(*(f"2024-10-27 {t}Z" for t in spans[at : at + 2]), freq="30s") for at in (0, 2))
+    instants = first.append(second)
+    rows = (f"a,{t.tz_convert('Europe/Lisbon'):%F %T},{-9 + (t in second) / 5},38.74\n" for t in instants)
+    assert [row[1] for row in read(HEADER + "".join(rows))[0]] == instants.tolist()
 
 
 def test_two_hours_sorted_into_each_other_are_not_guessed_at(read):

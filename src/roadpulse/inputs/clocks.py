@@ -11,6 +11,8 @@ from roadpulse.inputs.times import NO_TIME
 from roadpulse.tables import TIME
 from roadpulse.tracks.cleaning import TOP_SPEED_MS
 
+PAUSE_MS = 120_000
+
 
 def both_readings(wall_ms: Array, zone: str) -> tuple[Array, Array]:
     """The earlier and the later instant at which the clock showed each time; NO_TIME if it never did."""
@@ -44,14 +46,19 @@ def _settle(wall_ms: Array, early_ms: Array, late_ms: Array, lon: Array, lat: Ar
     newest_first = (steps < 0).sum() > max((steps > 0).sum(), 1)
     if newest_first:
         return _settle(*(values[::-1] for values in (wall_ms, early_ms, late_ms, lon, lat)))[::-1]
-    (set_back,) = np.nonzero(steps < -shift / 2)  # a small step back is a row that arrived late
-    if len(set_back) == 1:
-        return np.where(np.arange(len(early_ms)) > set_back[0], late_ms, early_ms)
     # Sorted by the wall clock, the two hours interleave, and the vehicle seems to jump to and fro.
     order = np.argsort(early_ms, kind="stable")
     hops = np.linalg.norm(np.diff(to_xyz(lon[order], lat[order]), axis=0), axis=1)
-    if (hops > TOP_SPEED_MS * (np.diff(early_ms[order]) / 1000 + 2)).sum() > max(len(hops) / 5, 2):
+    is_mixed = (hops > TOP_SPEED_MS * (np.diff(early_ms[order]) / 1000 + 2)).sum() > max(len(hops) / 5, 2)
+    # Where they do not, a small step back is a row that arrived late.
+    (set_back,) = np.nonzero(steps < (-PAUSE_MS if is_mixed and steps.min() >= -shift / 2 else -shift / 2))
+    if len(set_back) == 1:
+        return np.where(np.arange(len(early_ms)) > set_back[0], late_ms, early_ms)
+    if is_mixed:
         return np.full(len(early_ms), NO_TIME)
-    # Rows of one hour only: they belong with the driving before it or after it, whichever they touch.
-    into_hour = wall_ms % shift
-    return early_ms if into_hour.min() <= shift - into_hour.max() else late_ms
+    # An hour is missing from the wall clock: it goes into the longest silence, and so parts no rows that touch.
+    into_hour = np.sort(wall_ms % shift)
+    silences = np.diff(into_hour, prepend=0, append=shift)
+    silences[1:-1] *= silences[1:-1] > max(PAUSE_MS, 3 * np.median(silences))
+    longest = len(silences) - 1 - np.argmax(silences[::-1])
+    return np.where(wall_ms % shift < np.append(into_hour, shift)[longest], early_ms, late_ms)

@@ -1,7 +1,7 @@
 """Tell which column is the vehicle, the time, the position and each channel."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from roadpulse.errors import InputError, SettingsError
@@ -10,6 +10,11 @@ REQUIRED = ("vehicle_id", "time", "lon", "lat")
 BY_FILE = "@file"
 CHANNEL = "channel:"  # before its name, as a role
 
+ZONE_IN_NAME = (
+    r"(?:(?<![a-z])|(?<=time)|(?<=stamp))(?:utc|gmt)(?:(?![a-z])|(?=time|date))"
+    r"(?: *(?P<sign>[-+\N{MINUS SIGN}]) *(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?"
+)
+
 # Names without case, spaces or punctuation. An earlier group wins; two columns from one group are ambiguous.
 KNOWN_NAMES = {
     "vehicle_id": [
@@ -17,7 +22,7 @@ KNOWN_NAMES = {
         "deviceid device unitid unit trackerid imei assetid plate licenseplate vin sensorid sensor",
     ],
     "time": [
-        "timeutc timestamputc datetimeutc utctime utc", "time timestamp datetime gpstime fixtime recordedat",
+        "timeutc timestamputc datetimeutc utctime utc timegmt", "time timestamp datetime gpstime fixtime recordedat",
         "ts tst t epoch unixtime timems timestampms localtime devicetime",
     ],
     "lon": ["lon lng long longitude", "gpslon gpslng gpslongitude londeg longitudedeg", "x easting"],
@@ -27,6 +32,9 @@ KNOWN_NAMES = {
     "polyline": ["polyline"],
     "missing": ["missingdata"],
 }  # fmt: skip
+# These may name a kind of thing as well as one thing: a truck, a GPS, km/h.
+BARE_IDS = {"vehicle", "taxi", "car", "cab", "device", "unit", "sensor"}
+OTHER_IDS = {"id", *" ".join(KNOWN_NAMES["vehicle_id"]).split()} - BARE_IDS
 
 
 class Choice(NamedTuple):
@@ -36,6 +44,7 @@ class Choice(NamedTuple):
     layout: dict[str, int] | None = None
     channels: Sequence[str] = ()
     needs_position: bool = True
+    ignored: Collection[str] = ()  # known names that play no role here, unless they are chosen
 
     @property
     def named_by_file(self) -> bool:
@@ -63,18 +72,31 @@ def plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name.casefold())
 
 
+def stated_offset_ms(time_name: str) -> int | None:
+    """How far ahead of UTC a column's name says that its times are, as in Time (UTC+8)."""
+    found = re.search(ZONE_IN_NAME, re.sub(r"(?<=[a-z])(?=[A-Z])", " ", time_name).casefold())
+    if not found:
+        return None
+    return (-1 if found["sign"] != "+" else 1) * 60_000 * (60 * int(found["hours"] or 0) + int(found["minutes"] or 0))
+
+
 def recognise(header: Sequence[str], choice: Choice) -> dict[str, list[int]]:
     """The columns that could play each role. A nested name such as position.lat may go by its last part."""
     spellings = [[plain(name) for name in header], [plain(name.rpartition(".")[2]) for name in header]]
     chosen = choice.names | {CHANNEL + name: name for name in choice.channels}
-    wanted = KNOWN_NAMES | {role: [plain(name)] for role, name in chosen.items()}
+    wanted = {role: [{*group.split()} - {*choice.ignored} for group in groups] for role, groups in KNOWN_NAMES.items()}
+    wanted |= {role: [{plain(name)}] for role, name in chosen.items()}
     found = {}
     for role, groups in wanted.items():
-        matches = (
-            [p for p, name in enumerate(names) if name in group.split()] for names in spellings for group in groups
-        )
+        matches = ([p for p, name in enumerate(names) if name in group] for names in spellings for group in groups)
         if places := next(filter(None, matches), None):
             found[role] = places
+    if "vehicle_id" in found and "vehicle_id" not in chosen:
+        names, place = spellings[0], found["vehicle_id"][0]
+        if names[place] == "unit" and place > min(map(min, found.values())):  # that of the number beside it
+            return recognise(header, choice._replace(ignored={*choice.ignored, "unit"}))
+        if names[place] in BARE_IDS:
+            found["vehicle_id"] += [p for p, name in enumerate(names) if name in OTHER_IDS]
     if "time" not in found and "time" not in choice.names and "date" in found:
         found["time"] = found.pop("date")
     if choice.named_by_file:

@@ -1,5 +1,6 @@
 """Read delimited text, plain or gzip, as columns of text."""
 
+import codecs
 import csv
 import io
 import re
@@ -18,6 +19,7 @@ from roadpulse.inputs.documents import line_too_long, open_text
 from roadpulse.limits import LONGEST_LINE_BYTES
 
 SEPARATORS = ",;\t|"
+UNDECODED = "\N{REPLACEMENT CHARACTER}".encode()
 HEAD_BYTES = 1 << 16
 HEAD_LINES = 50
 BLOCK_BYTES = 1 << 23
@@ -53,7 +55,9 @@ def read_delimited(path: str, choice: Choice, encoding: str) -> Iterator[Chunk]:
         return "skip"
 
     names = [str(place) for place in range(shape.width)]
-    with open_text(path, encoding) as stream:
+    # Bytes that are not text may stand in columns that are not used.
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    with pa.TransformInputStream(open_text(path, encoding), lambda b: decoder.decode(b, not b).encode()) as stream:
         reader = pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
@@ -65,14 +69,14 @@ def read_delimited(path: str, choice: Choice, encoding: str) -> Iterator[Chunk]:
                 ignore_empty_lines=False,
                 invalid_row_handler=keep_ragged,
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.binary())),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
         done = shape.lines_above
         for batch in reader:
             rows = np.arange(done + 1, done + 1 + batch.num_rows + len(ragged))
             rows = rows[~np.isin(rows, [number for number, _ in ragged])][: batch.num_rows] if ragged else rows
             done = int(rows[-1]) if len(rows) else done
-            yield _regular_rows(path, batch, rows, shape, encoding)
+            yield _regular_rows(path, batch, rows, shape)
             if passed := [row for row in ragged if row[0] <= done]:
                 ragged[:] = ragged[len(passed) :]
                 yield _ragged_rows(path, passed, shape)
@@ -87,7 +91,7 @@ def _split(line: str, separator: str) -> list[str]:
 
 def _find_shape(path: str, lines: list[str], choice: Choice) -> Shape:
     if choice.layout:
-        for separator in SEPARATORS + " ":
+        for separator in ";\t|, ":  # beside any of the first three, commas are decimal marks
             width = int(np.median([len(_split(line, separator)) for line in lines if line.strip()]))
             if width > max(choice.layout.values()):
                 return Shape(separator, 0, width, choice.layout, [])
@@ -108,7 +112,7 @@ def _find_shape(path: str, lines: list[str], choice: Choice) -> Shape:
     return Shape(separator, number + 1, len(header), assign(header, choice, path), header)
 
 
-def _regular_rows(path: str, batch: pa.RecordBatch, rows: np.ndarray, shape: Shape, encoding: str) -> Chunk:
+def _regular_rows(path: str, batch: pa.RecordBatch, rows: np.ndarray, shape: Shape) -> Chunk:
     if (
         batch.nbytes > LONGEST_LINE_BYTES
         and np.sum([*map(pc.binary_length, batch.columns)], axis=0).max() > LONGEST_LINE_BYTES
@@ -117,12 +121,8 @@ def _regular_rows(path: str, batch: pa.RecordBatch, rows: np.ndarray, shape: Sha
     for column in batch.columns:
         if b"\n" in memoryview(column.buffers()[2] or b"").tobytes():
             for place in pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist():
-                _refuse_open_quote(path, rows[place], column[place].as_py().decode(errors="replace"), shape)
-    try:
-        columns = {role: batch.column(place).cast(pa.string()) for role, place in shape.places.items()}
-    except pa.ArrowInvalid as problem:
-        raise InputError(f"{path} is not text in {encoding}; name its encoding, as in --encoding cp1252.") from problem
-    return Chunk(columns, rows, _time_name(shape))
+                _refuse_open_quote(path, rows[place], column[place].as_py(), shape)
+    return Chunk(_decoded({role: batch.column(place) for role, place in shape.places.items()}), rows, _time_name(shape))
 
 
 def _ragged_rows(path: str, ragged: list[tuple[int, str]], shape: Shape) -> Chunk:
@@ -138,7 +138,13 @@ def _ragged_rows(path: str, ragged: list[tuple[int, str]], shape: Shape) -> Chun
         elif "".join(values).strip():
             broken.append((number, "wrong_column_count", text))
     columns = {role: pa.array([row[place] for _, row in good], pa.string()) for role, place in shape.places.items()}
-    return Chunk(columns, np.array([number for number, _ in good], np.int64), _time_name(shape), broken)
+    return Chunk(_decoded(columns), np.array([number for number, _ in good], np.int64), _time_name(shape), broken)
+
+
+def _decoded(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    if any(UNDECODED in memoryview(column.buffers()[2] or b"").tobytes() for column in columns.values()):
+        raise UnicodeError
+    return columns
 
 
 def _time_name(shape: Shape) -> str:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from roadpulse.errors import InputError
+from roadpulse.inputs.forgotten import Forgotten
 from roadpulse.limits import DEEPEST_FOLDERS
 
 LOG_ENDINGS = (
@@ -27,6 +28,7 @@ LOG_ENDINGS = (
     ".gpx",
     ".xlsx",
 )
+LIVE_SOURCE = 0  # the source_id of messages
 
 
 class Source(NamedTuple):
@@ -35,6 +37,7 @@ class Source(NamedTuple):
     size: int
     time_name: str = ""  # of a table; a file names its own
     origin: str = ""  # of a copy
+    forgotten: Forgotten = Forgotten()
 
     @property
     def name(self) -> str:

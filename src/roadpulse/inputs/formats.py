@@ -25,7 +25,7 @@ def read_source(source: Source, reading: Reading, root: str = "") -> Iterator[Ta
         raise InputError(
             f"{source.name} is not text in {reading.encoding}; name its encoding, as in --encoding cp1252."
         ) from problem
-    except (OSError, pa.ArrowException) as problem:
+    except (OSError, NotImplementedError, pa.ArrowException) as problem:
         if "straddling" in str(problem):
             raise line_too_long(source.name) from problem
         raise InputError(f"Cannot read {source.name}: {str(problem).splitlines()[0].rstrip('.')}.") from problem

@@ -18,15 +18,10 @@ SMALL_SHIFTS_M, FAR_SHIFT_M = range(-80, 81, 20), 330.0
 CLEARLY = 1.35
 
 
-def check_overlap(sample: Sample, roads: Roads, crs: str | None = None) -> None:
-    near = (distances_to_road(roads.graph, sample.lon, sample.lat, NEAR_M) < NEAR_M).sum()
-    swapped = (distances_to_road(roads.graph, sample.lat, sample.lon.clip(-90, 90), NEAR_M) < NEAR_M).sum()
-    if swapped > 5 * near:
-        raise InputError(
-            "The fixes lie on the map only with latitude and longitude swapped; say which is which with --columns, "
-            "as in 'lon=lat,lat=lon' or, with no header, 'vehicle_id,time,lat,lon'."
-        )
-    if len(sample.lon) and not near:
+def check_overlap(sample: Sample, roads: Roads, crs: str | None = None, *, is_whole: bool = True) -> None:
+    """A sample of only some vehicles may rightly lie off the map."""
+    check_order(sample, roads, "The fixes", 0 if is_whole else 0.5)
+    if is_whole and len(sample.lon) and not _count_near(roads, *sample):
         lon, lat = np.median(roads.labels.point_lon_lat, axis=0)
         raise MapError(
             f"The fixes lie around latitude {np.median(sample.lat):.2f}, longitude {np.median(sample.lon):.2f}, and "
@@ -34,6 +29,19 @@ def check_overlap(sample: Sample, roads: Roads, crs: str | None = None) -> None:
         )
     if (crs or "").upper() != "EPSG:4326":  # which says that they are right as they are
         _check_alignment(sample, roads, crs)
+
+
+def check_order(sample: Sample, roads: Roads, fixes: str, least_share: float = 0.5) -> None:
+    swapped = _count_near(roads, sample.lat, sample.lon.clip(-90, 90))
+    if swapped > max(5 * _count_near(roads, *sample), least_share * len(sample.lon)):
+        raise InputError(
+            f"{fixes} lie on the map only with latitude and longitude swapped; say which is which with --columns, "
+            "as in 'lon=lat,lat=lon' or, with no header, 'vehicle_id,time,lat,lon'."
+        )
+
+
+def _count_near(roads: Roads, lon: Array, lat: Array) -> int:
+    return int((distances_to_road(roads.graph, lon, lat, NEAR_M) < NEAR_M).sum())
 
 
 def _check_alignment(sample: Sample, roads: Roads, crs: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -13,11 +14,12 @@ import pyarrow.compute as pc
 
 from roadpulse.channels import Channel, channels_of
 from roadpulse.compiled import Array
+from roadpulse.days import DAY_MS
 from roadpulse.errors import InputError, SettingsError
 from roadpulse.inputs.chunks import Chunk
 from roadpulse.inputs.clocks import both_readings, settle_repeated_hours
-from roadpulse.inputs.columns import CHANNEL, Choice, parse_choice, plain
-from roadpulse.inputs.files import Source, vehicle_of
+from roadpulse.inputs.columns import CHANNEL, Choice, parse_choice, plain, stated_offset_ms
+from roadpulse.inputs.files import LIVE_SOURCE, Source, vehicle_of
 from roadpulse.inputs.positions import is_blank, read_numbers, to_wgs84
 from roadpulse.inputs.readings import as_maps, as_series, read_channel
 from roadpulse.inputs.shapes import split_points, split_trips
@@ -89,8 +91,8 @@ class RowReader:
 
     def read(self, chunks: Iterable[Chunk]) -> Iterator[Tables]:
         for chunk in chunks:
-            if chunk.broken:
-                rows, reasons, texts = zip(*chunk.broken, strict=True)
+            if broken := [row for row in chunk.broken if not self.source.forgotten.is_named_in(row[2])]:
+                rows, reasons, texts = zip(*broken, strict=True)
                 yield self._rejects(np.array(rows), reasons, pa.array(texts))
             if len(chunk.rows):
                 yield from self._read_chunk(split_points(chunk) if "point" in chunk.columns else chunk)
@@ -126,14 +128,15 @@ class RowReader:
             "lon": np.where(is_misplaced, np.nan, lon), "lat": lat, "row": chunk.rows, "is_rejected": is_bad,
             **{CHANNEL + name: values for name, values in readings.items()},
         })  # fmt: skip
-        is_used = ~is_lost & (~is_misplaced | has_reading)
+        is_wanted = ~self.source.forgotten.holds(vehicle, early)
+        is_used = is_wanted & ~is_lost & (~is_misplaced | has_reading)
         if (twice := is_used & (early != late)).any():
             self.in_repeated_hour.append(rows.filter(twice))
         yield self._kept(rows if (is_used & ~twice).all() else rows.filter(is_used & ~twice))
 
         unread = [np.isnan(values) & ~is_blank(columns[CHANNEL + name]) for name, values in readings.items()]
         faults[BAD_READING] = np.logical_or.reduce([np.zeros(size, bool), *unread])
-        if (listed := is_bad | faults[BAD_READING]).any():
+        if (listed := is_wanted & (is_bad | faults[BAD_READING])).any():
             yield self._reject_rows(chunk, listed, faults, point)
 
     def _read_times(self, chunk: Chunk, point: Array | None) -> tuple[Array, Array, dict[str, Array]]:
@@ -141,20 +144,33 @@ class RowReader:
         written, is_local = self.times.read(_with_date(chunk.columns))
         in_range = (written >= EARLIEST_MS) & (written < LATEST_MS)
         early, late = written.copy(), written.copy()
+        self._refuse_bare_dates(chunk, written[in_range])
         if (is_local := is_local & in_range).any():
-            zone = "UTC" if "utc" in plain(chunk.time_name) else self.reading.zone
-            if not zone:
+            if (offset_ms := stated_offset_ms(chunk.time_name)) is not None:
+                early[is_local] = late[is_local] = written[is_local] - offset_ms
+            elif self.reading.zone:
+                early[is_local], late[is_local] = both_readings(written[is_local], self.reading.zone)
+            else:
                 raise InputError(
                     f"The times in {self.source.name} name no zone, and no position tells; give --timezone."
                 )
-            early[is_local], late[is_local] = both_readings(written[is_local], zone)
         faults = {"bad_time": written == NO_TIME, "absurd_year": ~in_range, "skipped_hour": early == NO_TIME}
+        if self.source.source_id == LIVE_SOURCE:  # messages have no order, and a wrong clock would stay the latest
+            faults |= {"repeated_hour": early != late, "future_time": early > 1000 * time.time() + DAY_MS}
         if point is None:
             return early, late, faults
         if "missing" in chunk.columns:
             faults["missing_points"] = chunk.columns["missing"].to_numpy(zero_copy_only=False)
         since_ms = np.rint(point * 1000 * self.reading.polyline_step_s).astype(np.int64)
         return early + since_ms, late + since_ms, faults
+
+    def _refuse_bare_dates(self, chunk: Chunk, ms: Array) -> None:
+        """Workbooks and Parquet files hold a date as its midnight."""
+        is_guessed = plain(chunk.time_name) == "date" and "time" not in self.reading.choice.names
+        if is_guessed and "lon" in chunk.columns and len(ms) > 1 and not (ms % DAY_MS).any():
+            raise InputError(
+                f"In {self.source.name} {chunk.time_name!r} holds no time of day; name that with --columns time=NAME."
+            )
 
     def _read_places(self, chunk: Chunk) -> tuple[Array, Array, dict[str, Array]]:
         x, y = (read_numbers(chunk.columns.get(axis, pa.nulls(len(chunk.rows)))) for axis in ("lon", "lat"))
@@ -199,10 +215,10 @@ class RowReader:
 
 def _with_date(columns: dict[str, pa.Array]) -> pa.Array:
     """A time of day takes its date from the date column."""
-    time = columns["time"]
-    if "date" not in columns or pa.types.is_timestamp(time.type) or pa.types.is_floating(time.type):
-        return time
-    date, time = (pc.utf8_trim_whitespace(column.cast(pa.string())) for column in (columns["date"], time))
-    return pc.if_else(
-        pc.match_substring_regex(time, r"^\d\d?:\d\d"), pc.binary_join_element_wise(date, time, " "), time
-    )
+    clock = columns["time"]
+    if "date" not in columns or pa.types.is_timestamp(clock.type) or pa.types.is_floating(clock.type):
+        return clock
+    date = columns["date"].cast(pa.date32()) if pa.types.is_timestamp(columns["date"].type) else columns["date"]
+    date, clock = (pc.utf8_trim_whitespace(column.cast(pa.string())) for column in (date, clock))
+    is_of_day = pc.match_substring_regex(clock, r"^\d\d?:\d\d")
+    return pc.if_else(is_of_day, pc.binary_join_element_wise(date, clock, " "), clock)

@@ -9,6 +9,7 @@ import shapely
 
 from roadpulse.compiled import Array
 from roadpulse.inputs.chunks import Chunk
+from roadpulse.inputs.columns import Choice, recognise
 from roadpulse.roads.arrays import ranges
 
 
@@ -18,14 +19,17 @@ def split_points(chunk: Chunk) -> Chunk:
     column = columns.pop("point")
     column = getattr(column, "storage", column)
     if pa.types.is_struct(column.type):
-        return chunk._replace(columns=columns | dict(zip(("lon", "lat"), column.flatten(), strict=False)))
+        found, fields = recognise(column.type.names, Choice({})), column.flatten()
+        axes = {axis: fields[found[axis][0]] if axis in found else pa.nulls(len(column)) for axis in ("lon", "lat")}
+        return chunk._replace(columns=columns | axes)
     if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
         shapes = shapely.from_wkb(column.to_numpy(zero_copy_only=False), on_invalid="ignore")
         text = pc.if_else(column.is_valid(), "not a point", "")
     else:
         text = pc.replace_substring_regex(pc.utf8_trim_whitespace(column.cast(pa.string())), r"(?i)^SRID=\d+;", "")
         values, is_hex = text.to_numpy(zero_copy_only=False), pc.starts_with(text, "0").fill_null(False).to_numpy(False)
-        shapes = shapely.from_wkt(np.where(is_hex, None, values), on_invalid="ignore")
+        is_point = pc.starts_with(text, "point", ignore_case=True).fill_null(False).to_numpy(False)
+        shapes = shapely.from_wkt(np.where(is_point, values, None), on_invalid="ignore")
         shapes[is_hex] = shapely.from_wkb(values[is_hex], on_invalid="ignore")
     shapes[shapely.is_empty(shapes)] = None
     x, y = (pa.array(get(shapes), from_pandas=True).cast(pa.string()) for get in (shapely.get_x, shapely.get_y))

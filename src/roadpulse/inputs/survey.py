@@ -18,6 +18,7 @@ from roadpulse.tables import SCHEMAS
 GLANCE_FILES = 50
 GLANCE_ROWS = 100_000
 SAMPLE_SIZE = 5000
+MISREAD = ("not_degrees", "swapped_position", "bad_time")  # a receiver with no fix gives none of these
 
 
 class Sample(NamedTuple):
@@ -25,13 +26,18 @@ class Sample(NamedTuple):
     lat: Array
 
 
-def glance(sources: Sequence[Source], reading: Reading) -> tuple[Sample, bool]:
-    """Positions from the start of some files, without Spark; and whether they stand for the whole input."""
-    is_whole = len(sources) <= GLANCE_FILES
-    counts: Counter[str] = Counter()
+class Glance(NamedTuple):
+    pooled: Sample
+    by_file: dict[str, Sample]
+    is_whole: bool  # it stands for all of the input
+
+
+def glance(sources: Sequence[Source], reading: Reading) -> Glance:
+    """Positions from the start of some files, without Spark."""
+    is_whole, counts, by_file = len(sources) <= GLANCE_FILES, Counter[str](), {}
     found = {name: [SCHEMAS[name].empty_table()] for name in ("raw", "rejects")}
     for source in sources[:: -(-len(sources) // GLANCE_FILES)]:
-        rows = 0
+        rows, earlier = 0, len(found["raw"])
         for tables in read_source(source, reading):
             if rows > GLANCE_ROWS / min(len(sources), 10):
                 is_whole = False
@@ -40,11 +46,15 @@ def glance(sources: Sequence[Source], reading: Reading) -> tuple[Sample, bool]:
                 found[name].append(tables[name])
             counts.update(tables["counts"])
             rows += sum(count for name, count in tables["counts"].items() if not name.isdigit())
-    raw, rejects = pa.concat_tables(found["raw"]), pa.concat_tables(found["rejects"])
-    if is_whole:
-        check_rejects(counts, lambda: rejects)
-    every = max(len(raw) // SAMPLE_SIZE, 1)
-    return Sample(raw["lon"].to_numpy()[::every], raw["lat"].to_numpy()[::every]), is_whole
+        by_file[source.name] = _sample([found["raw"][0], *found["raw"][earlier:]], SAMPLE_SIZE // GLANCE_FILES)
+    if is_whole or (not counts[KEPT] + counts[READINGS_ONLY] and sum(counts[name] for name in MISREAD) > SAMPLE_SIZE):
+        check_rejects(counts, lambda: pa.concat_tables(found["rejects"]))
+    return Glance(_sample(found["raw"], SAMPLE_SIZE), by_file, is_whole)
+
+
+def _sample(parts: Sequence[pa.Table], size: int) -> Sample:
+    raw = pa.concat_tables(parts)
+    return Sample(*(raw[axis].to_numpy()[:: max(len(raw) // size, 1)] for axis in ("lon", "lat")))
 
 
 def check_rejects(counts: Mapping[str, int], examples: Callable[[], pa.Table]) -> None:

@@ -75,12 +75,14 @@ class TimeReader:
         )
         year_first = a > 99
         in_doubt = ~year_first & ~np.isnan(a + b)
-        is_dotted = _equals(part["mark"], ".")
+        is_dotted = _equals(part["mark"], ".") & (c > 99)  # nobody writes the month first with dots
         if not self.date_order and (in_doubt & ~is_dotted).any():
             self._settle_order(a, b, c, in_doubt & ~is_dotted, text)
         month_first = ~np.isnan(named_a) | (in_doubt & (self.date_order == "mdy"))
+        year_first |= in_doubt & (c < 100) & (self.date_order == "ymd")
         a, b = np.fmax(a, named_a), np.fmax(b, named_b)
-        year = np.where(year_first, a, np.where(c < 100, c + np.where(c < 70, 2000, 1900), c))
+        year = np.where(year_first, a, c)
+        year = np.where(year < 100, year + np.where(year < 70, 2000, 1900), year)
         return year, np.where(month_first, a, b), np.where(year_first, c, np.where(month_first, b, a))
 
     def _settle_order(self, a: Array, b: Array, c: Array, in_doubt: Array, text: pa.Array) -> None:
@@ -93,7 +95,7 @@ class TimeReader:
             example = text[int(np.argmax(in_doubt & (a != b)))].as_py()
             raise InputError(
                 f"In {self.path} the day or the month could come first in {example!r}; "
-                "say which with --date-order dmy or --date-order mdy."
+                "say which with --date-order dmy or mdy, or ymd if the year does."
             )
 
 

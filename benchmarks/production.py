@@ -58,8 +58,8 @@ def graphhopper(_: Namespace, work: Path) -> None:
 
 def writes(_: Namespace, work: Path) -> None:
     """The store's write of scattered raw rows, against the connector's of the same rows, sorted beforehand."""
-    number = F.col("id")
-    rows = session().range(0, WRITTEN_ROWS, 1, 2).select(
+    spark, number = session(), F.col("id")
+    rows = spark.range(0, WRITTEN_ROWS, 1, 2).select(
         (number % 500).cast("string").alias("vehicle_id"),
         F.timestamp_seconds(1_700_000_000 + number / 50).alias("time"),
         F.rand(1).alias("lon"), F.rand(2).alias("lat"), F.lit(1).cast("long").alias("source_id"), number.alias("row"),

@@ -105,7 +105,6 @@ def test_nulls_write_no_tombstones(both, cql, table):
     assert set(re.findall(r"(\d+) tombstone cells", events)) == {"0"}
 
 
-@pytest.mark.long
 def test_a_rerun_leaves_no_stale_rows_and_a_reader_never_sees_half(spark, small, cql, monkeypatch):
     def stored(table):
         return cql.execute(f"SELECT count(*) FROM small.{table}").one()[0]
@@ -124,7 +123,7 @@ def test_a_rerun_leaves_no_stale_rows_and_a_reader_never_sees_half(spark, small,
         earlier = slow.read(spark, "traversals")
         assert roadpulse.run(**small)["traversals"] == len(reader(spark, small["store"])("traversals")) == 3
         assert earlier.count() == 4
-    summary = roadpulse.run(from_date="2024-03-05", **small)
+    summary = roadpulse.run(**small)  # which has nothing else to do
     for table in ("raw", "fixes", "tours", "stops", "traversals", "segment_times", "timetable"):
         assert stored(table) == summary[table]
 
@@ -152,6 +151,7 @@ def test_an_own_table_is_an_input_and_only_its_new_rows_are_added(spark, cassand
     raw = pd.read_parquet("out/raw").sort_values("time")
     assert (raw.time.tolist(), set(raw.vehicle_id)) == (rows.time.tolist(), {"7"})
     assert raw.lon.tolist() == pytest.approx(rows.lon.tolist(), abs=1e-9)
+    assert "no longer gives 1 of those rows" in command("ingest", table, *options, "--channels", "n").error
     assert "is not a store and has a table raw" in command("ingest", "log.csv", "--store", f"{cassandra}/own").error
 
 
@@ -187,6 +187,14 @@ def test_replication_and_consistency_are_settings(cassandra, cql):
 def test_a_wrong_address_is_named(cassandra, command, store, cause):
     result = command("clean", "--store", store)
     assert (result.code, cause in result.error, "hush" in result.error) == (2, True, False)
+
+
+def test_a_wrong_datacenter_and_a_newer_format_are_named(emptied, cql, command):
+    assert "datacenter 'dc1'" in command("clean", "--store", emptied, "--cassandra-datacenter", "dc1").error
+    with opened(emptied) as store, store.writing():
+        store.seen.format = 99
+        store.commit({})
+    assert "store format 99" in command("clean", "--store", emptied).error
 
 
 def test_spark_4_is_told_what_to_install(command, monkeypatch):

@@ -10,6 +10,9 @@ import pytest
 
 import roadpulse
 from roadpulse.demo import HELSINKI, generate_fleet
+from roadpulse.pipeline import jobs
+from roadpulse.progress import Progress
+from roadpulse.settings import Settings
 from roadpulse.tables import SCHEMAS
 
 from builders import DERIVED, START, assert_same_tables, drive, in_folder, in_store, joined, log, street
@@ -127,16 +130,17 @@ def test_learned_times_differ_a_little_until_a_rebuild_and_routes_not_at_all(spa
 @pytest.mark.parametrize("either", ["folder", LONG_ON_CASSANDRA], indirect=True)
 def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command, request):
     rows = joined([log(drive(*EAST, kmh=kmh), name) for name, kmh in (("gone-7", 18), ("gone-77", 36))]).assign(temp=1)
-    Path("log.csv").write_text(rows.to_csv(index=False) + "gone-7,never,1,1,1\ngone-77,never,1,1,1\n")
-    command("run", "log.csv", "--map", "map.osm", "--store", either, "--channels", "temp", "--bin-width", "15min")
+    Path("log.csv").write_text(rows.to_csv(index=False) + "gone-7,never,1,1,1\ngone-77,never,1,1,1\ngone-7,short\n")
+    options = "--store", either, "--channels", "temp", "--bin-width", "15min"
+    command("run", "log.csv", "--map", "map.osm", *options)
     assert "no vehicle 'gone'" in command("forget", "gone", "gone-7", "--store", either).error
-    assert f"{31 + 1 + 31} rows" in command("forget", "gone-7", "--store", either).out
-    assert command("run", "log.csv", "--store", either, "--channels", "temp", "--bin-width", "15min").code == 0
+    assert f"{31 + 2 + 31} rows" in command("forget", "gone-7", "--store", either).out
+    assert command("run", "log.csv", *options, "--date-order", "dmy").code == 0  # which reads the file again
 
     tables = {name: in_store(either)(name) for name in SCHEMAS}
     assert tables["segment_times"].speed_kmh.tolist() == pytest.approx([36] * 3, abs=0.01)
     assert (tables["rejects"].text.tolist(), set(tables["segment_readings"].vehicles)) == (["gone-77,never,1,1,1"], {1})
-    assert len(command("versions", "--store", either).out.split("Version")) == 2
+    assert "Version 1" not in command("versions", "--store", either).out
     if either.startswith("cassandra"):
         cql = request.getfixturevalue("cql")
         names = cql.execute("SELECT table_name FROM system_schema.tables WHERE keyspace_name = 'small'")
@@ -144,6 +148,29 @@ def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command
     else:
         everything = str([pd.read_parquet(file).to_dict() for file in Path(either).glob("*/*.parquet")])
     assert ("'gone-77'" in everything, "'gone-7'" in everything) == (True, False)
+
+
+def test_forgetting_keeps_each_layers_own_options_and_no_id_in_a_files_name(spark, tiny):
+    for name, day in (("kept", 0), ("also", 2), ("gone", 0)):
+        log(drive(*EAST, at=day * DAY_S), name).drop(columns="vehicle_id").to_csv(f"{name}.txt", index=False)
+    Path("old").mkdir()
+    Path("old/gone.txt").write_text("time,lon,lat\n2024-03-05,-9.15,38.74")
+    options = {"store": "out", "quiet": True}
+    roadpulse.run("**/*.txt", map="map.osm", columns="vehicle_id=@file", sharing="free-flow", no_report=True, **options)
+    jobs.run_jobs(
+        ["measure", "report"], [], Settings(store="out", from_date="2024-03-07", min_vehicles=10), Progress(quiet=True)
+    )
+    summary = roadpulse.forget("gone", **options)
+    assert (summary["traversals"], summary["rejected"], summary["min_vehicles"]) == (6, {}, 10)
+    assert set(pd.read_parquet("out/measures").passes) == {1}
+    assert [Path(path).name for path in pd.read_parquet("out/sources").path if "gone" in Path(path).name] == []
+
+
+def test_a_zone_of_the_input_that_was_named_is_kept(spark, tiny):
+    Path("log.csv").write_text("car,time,lon,lat\na,2024-07-25 09:00,-9.15,38.74")
+    for options in ({"input_timezone": "UTC", "timezone": "Europe/Lisbon"}, {"timezone": "Europe/Paris"}):
+        jobs.run_jobs(["ingest"], ["log.csv"], Settings(store="out", **options), Progress(quiet=True))
+        assert pd.read_parquet("out/raw").time.dt.hour.tolist() == [9]
 
 
 @pytest.mark.long

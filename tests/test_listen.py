@@ -141,6 +141,77 @@ def test_a_fold_that_is_cut_short_counts_and_stores_each_row_once(either, monkey
     assert (stored(either), len(in_store(either)("rejects"))) == (([1, 2, 3],) * 2, 1)
 
 
+def test_readings_that_expire_while_a_run_holds_the_store_count_once(tmp_path):
+    with opened(tmp_path) as store, opened(tmp_path) as run:
+        open_for_live_rows(store)
+        store.inbox.post(parcel_of({"ts": T0, "lon": 9, "lat": 38, "temp": 1}))
+        with run.writing():
+            Folder(store, print).step()
+        roadpulse.rollup(tmp_path, keep_readings="1d")
+        Folder(store, print).step()
+    with roadpulse.series(tmp_path) as series:
+        assert (series.buckets("1d")["count"].tolist(), stored(tmp_path)[0]) == ([1], [1])
+
+
+def test_a_bad_message_blocks_nothing_and_a_retained_one_comes_once(broker, tmp_path):
+    def put(topic, payload, retain=False):
+        publish.single(topic, payload, 1, retain, "127.0.0.1", broker.port)
+
+    put("fleet/old", json.dumps({"ts": T0, "lon": 9, "lat": 38, "temp": -1}), retain=True)
+    with listening(broker, tmp_path) as said:
+        put("fleet/wave", json.dumps(list(range(100_000))))
+        put("fleet/wave", b"\xff")
+        send(broker, [1])
+        eventually(lambda: stored(tmp_path)[0] == [-1, 1])
+    assert (len(in_store(tmp_path)("rejects")), sum("bad_json" in line for line in said)) == (2, 1)
+    with opened(tmp_path) as store:
+        store.series.remove(["old"])
+    with listening(broker, tmp_path):
+        send(broker, [2])
+        eventually(lambda: 2 in stored(tmp_path)[1])
+    assert stored(tmp_path)[1] == [1, 2]
+
+
+def parcel_of(*payloads, **options):
+    reader = MessageReader("test", Reading("Europe/Berlin", channels=options.pop("channels", None)), **options)
+    return reader.read([Message(json.dumps(payload).encode(), "topic", "a/topic") for payload in payloads])
+
+
+@pytest.mark.parametrize(
+    ("fields", "options", "expected"),
+    [
+        ({"value": 21.5, "unit": "C"}, {}, {"value": 21.5}),
+        ({"accel": {"x": 0.1, "y": -0.3}}, {}, {"accel.x": 0.1, "accel.y": -0.3}),
+        ({"location": "kitchen", "temp": 3}, {}, {"temp": 3}),
+        ({"device": 7, "temp": 3}, {"named_by_topic": True}, {"temp": 3}),
+    ],
+)
+def test_a_sensors_fields_are_not_taken_for_a_device_or_a_place(fields, options, expected):
+    parcel = parcel_of({"time": T0, **fields}, **options)
+    found = parcel.readings.to_pandas().query("device_id == 'topic'").set_index("channel").value.to_dict()
+    assert (found, len(parcel.raw), len(parcel.rejects)) == (expected, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("payload", "reason"),
+    [
+        ({"time": "2024-10-27 02:40", "temp": 1}, "repeated_hour"),
+        ({"time": "2096-01-01 00:00", "temp": 1}, "future_time"),
+        ({"time": "soon", "temp": 1}, "bad_time"),
+        ({"time": T0, "engine": {"temp": 1}, "cabin": {"temp": 2}}, "missing_field"),
+    ],
+)
+def test_a_rejected_message_keeps_its_topic_and_text(payload, reason):
+    (reject,) = parcel_of(payload, channels="temp").rejects.to_pylist()
+    assert (reject["reason"], reject["text"].startswith(f"a/topic {json.dumps(payload)}")) == (reason, True)
+
+
+def test_owntracks_settings_are_not_kept():
+    assert parcel_of({"_type": "configuration", "password": "hush"}).rejects["text"].to_pylist() == [
+        "a/topic configuration"
+    ]
+
+
 def test_payloads():
     place = {"lat": 38.7, "lon": -9.1}
     payloads = [
@@ -213,7 +284,6 @@ def test_sign_in_tls_and_the_older_protocol(tiny, command, monkeypatch):
             eventually(lambda: len(stored("out")[0]) == 50)
 
 
-@pytest.mark.long
 def test_following_keeps_the_index_current_and_ends_as_one_run_would(spark, tiny, broker, opensearch):
     rows = joined([log(drive((0, 0), (1500, 0), at=20 * car), f"car{car}") for car in range(3)]).assign(temp=20)
     is_early = rows.index < 40

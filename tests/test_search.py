@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 from collections import Counter
 from contextlib import closing
@@ -20,7 +21,7 @@ from roadpulse.stack.maven import Artifact
 from roadpulse.stack.process import Daemon
 from roadpulse.stack.servers import launch_search_server, unpack_search_server
 
-from builders import START
+from builders import START, opened
 from servers import free_ports, new_place, running, shared, stand_in
 
 ELASTICSEARCH = Artifact("org.elasticsearch.distribution.integ-test-zip", "elasticsearch", "8.19.0", "zip")
@@ -205,6 +206,24 @@ def test_a_failed_export_leaves_the_last_one_in_place(export, opensearch):
     with stand_in(spoil_lines, opensearch) as proxy, pytest.raises(Exception, match=r"refused a document.*geometry"):
         export(proxy.url, index="kept", min_vehicles=1)
     assert ask(opensearch, "kept*/_alias") == before
+
+
+def test_what_a_killed_export_left_goes_with_the_next_one(export, opensearch):
+    ours, recent = {"mappings": {"_meta": {"made_by": "roadpulse"}}}, f"left-{pd.Timestamp.now('UTC'):%Y%m%d-%H%M%S}"
+    others = {"left-20240101-000000-bbbbbb": {}, "left-2024": ours, f"{recent}-cccccc": ours}
+    for index, body in (others | {"left-20240101-000000-aaaaaa": ours}).items():
+        ask(opensearch, index, body or None, method="PUT")
+    export(opensearch, index="left", no_lines=True)
+    assert {index for index, about in ask(opensearch, "left*/_alias").items() if not about["aliases"]} == set(others)
+
+
+def test_measures_of_other_dates_than_the_time_tables_are_not_exported(fleet, command, tmp_path):
+    with opened(store := shutil.copytree(fleet / "store", tmp_path / "store")) as tables, tables.writing():
+        notes = tables.notes()
+        notes["layers"]["measure"]["made_with"]["from_date"] = "2024-03-06"
+        tables.commit(notes)
+    url = f"http://127.0.0.1:{free_ports(1)[0]}"
+    assert "`roadpulse measure` with no dates" in command("export", "elasticsearch", url, "--store", store).error
 
 
 def test_busy_items_and_requests_are_sent_again_and_large_ones_split(opensearch, monkeypatch):

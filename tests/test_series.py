@@ -1,5 +1,6 @@
 """Questions about readings, held against pandas; and what a roll-up may and may not change."""
 
+import inspect
 from datetime import timedelta
 
 import numpy as np
@@ -12,7 +13,7 @@ from roadpulse.errors import RoadpulseError
 from roadpulse.pipeline.folding import open_for_live_rows
 from roadpulse.sensors.base import Wanted
 from roadpulse.sensors.queries import Series
-from roadpulse.sensors.rollup import roll_up
+from roadpulse.sensors.rollup import roll_up, trim_expired_day
 from roadpulse.stores.cassandra import leases
 from roadpulse.stores.cassandra.series import CassandraSeries
 from roadpulse.tables import SERIES
@@ -143,12 +144,39 @@ def test_readings_are_removed_by_device_date_and_source(store):
         roll_up(store.series, None, None)
 
 
+def test_forgetting_the_past_trims_the_sums_of_a_day_that_has_expired(store):
+    store.add(readings(1))
+    roll_up(store.series, timedelta(30), None)
+    before = pd.Timestamp("2024-03-30 23:00Z")
+    trim_expired_day(store.series, before.value // 10**6)
+    store.series.remove(before_ms=before.value // 10**6)
+    check_buckets(store, readings(1).query("time >= @before"), ("1h", "1D"), ["UTC"])
+    series = Series(store.series, "UTC", {})
+    assert series.buckets("all", channel="temp")["count"].sum() == len(
+        readings(1).query("time >= @before and channel == 'temp'")
+    )
+    with pytest.raises(RoadpulseError, match="have expired"):
+        series.range()
+
+
+def test_a_file_that_has_grown_does_not_repeat_what_has_expired(spark, tmp_path):
+    rows = readings(1).drop_duplicates(["device_id", "time"]).sort_values("time").drop(columns="channel")
+    options = {"store": tmp_path / "store", "channels": "value", "quiet": True}
+    for end in ("2024-03-31 12:00Z", "2025-01-01 00:00Z"):
+        rows[rows.time < end].to_csv(tmp_path / "log.csv", index=False)
+        roadpulse.run(tmp_path / "log.csv", **options)
+        assert roadpulse.rollup(tmp_path / "store", keep_readings="30d")["expired"]
+    with roadpulse.series(tmp_path / "store") as series:
+        same(series.buckets("1h"), buckets_of(rows, "1h", "UTC", KEYS[:1]), ["device_id", "start"])
+
+
 def test_one_copy_rolls_up_at_a_time(store, either, command):
     store.add(readings(1))
     with store.series.rollup_lease():
         assert "Another copy is rolling up" in command("rollup", "--store", either).out
     assert "20 rolled up." in command("rollup", "--store", either).out
     assert "--keep-readings" in command("rollup", "--store", either, "--keep-hourly", "30d").error
+    assert "less than a day" in command("rollup", "--store", either, "--keep-readings", "6m").error
 
 
 def test_another_copy_takes_over_from_one_that_died_on_another_host(emptied, monkeypatch):
@@ -156,7 +184,7 @@ def test_another_copy_takes_over_from_one_that_died_on_another_host(emptied, mon
     with opened(emptied) as first, opened(emptied) as second:
         open_for_live_rows(first)
         with first.series.rollup_lease() as check:
-            check.func.__self__.heartbeat.stop()
+            inspect.getclosurevars(check).nonlocals["lease"].heartbeat.stop()
 
             def takes_over():
                 try:

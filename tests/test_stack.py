@@ -7,7 +7,7 @@ import requests
 
 from roadpulse.cache import data_folder
 from roadpulse.settings import Settings
-from roadpulse.stack.process import is_listening
+from roadpulse.stack.process import Daemon, Launch, is_listening
 
 from builders import street
 from servers import CAN_RUN_SERVERS, free_ports, lacking
@@ -52,6 +52,16 @@ def test_what_it_did_not_start_is_left_alone(stack):
         assert run("down").code == 0
         assert other.poll() is None
         other.kill()
+
+
+def test_a_server_is_known_where_its_environment_cannot_be_read(tmp_path, monkeypatch):
+    def denied(process):
+        raise psutil.AccessDenied
+
+    monkeypatch.setattr(psutil.Process, "environ", denied)
+    daemon = Daemon("sleeper", tmp_path)
+    daemon.start(Launch(["sleep", "60"], lambda: True))
+    assert (daemon.stop(), daemon.process()) == (True, None)
 
 
 def test_a_server_that_cannot_start_is_named(stack):

@@ -10,6 +10,7 @@ import pyspark
 import pytest
 
 from roadpulse.stack.process import Daemon, Launch, is_listening
+from roadpulse.submit import build_command
 
 from servers import QUICK_SPARK, free_ports, kill_all
 
@@ -86,3 +87,12 @@ def test_a_job_runs_on_a_local_master_and_mistakes_are_named(tiny):
     assert "16 from 1 file" in submit("ingest", "log.csv", "--store", "out", "--master", "local[1]", *QUICK)[1]
     assert "JOB is a script, or one of: clean export" in submit("cleen")[1]
     assert "process list" in submit("clean", "--conf", "spark.cassandra.auth.password=x")[1]
+
+
+def test_a_properties_file_is_heeded_and_its_secrets_stay_in_it(tmp_path, monkeypatch):
+    monkeypatch.setattr("roadpulse.submit.pack_environment", lambda: tmp_path)
+    (file := tmp_path / "spark.conf").write_text(
+        "spark.master spark://a:1\nspark.jars.packages=a:b:1\nspark.secret hush"
+    )
+    words = " ".join(build_command(Path("run.py"), ["--store", "cassandra://a/k", "--properties-file", str(file)])[0])
+    assert ("spark.archives=" in words, ",a:b:1" in words, "hush" in words) == (True, True, False)

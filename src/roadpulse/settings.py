@@ -18,6 +18,7 @@ from roadpulse.values import (
     parse_bin_width,
     parse_count,
     parse_date,
+    parse_days,
     parse_duration,
     parse_flag,
     parse_index,
@@ -73,7 +74,7 @@ class Settings:
         "which column is which: 'vehicle_id=car,time=ts' by name, or 'lat,lon,-,time' for files with no header",
     )  # fmt: skip
     date_order: str | None = option(
-        None, one_of("dmy", "mdy"), "dmy|mdy", "ingest listen serve", "how to read 01/02/2024"
+        None, one_of("dmy", "mdy", "ymd"), "dmy|mdy|ymd", "ingest listen serve", "how to read 01/02/2024"
     )
     crs: str | None = option(
         None,
@@ -189,10 +190,8 @@ class Settings:
         "listen",
         "the topic's level that names the device (default: those left open by the filter)",
     )
-    keep_readings: timedelta | None = option(None, parse_duration, "TIME", "rollup", "such as 90d (default: for ever)")
-    keep_hourly: timedelta | None = option(
-        None, parse_duration, "TIME", "rollup", "of the hourly sums (default: for ever)"
-    )
+    keep_readings: timedelta | None = option(None, parse_days, "TIME", "rollup", "such as 90d (default: for ever)")
+    keep_hourly: timedelta | None = option(None, parse_days, "TIME", "rollup", "of the hourly sums (default: for ever)")
     api_key: str | None = secret("for every request")
     write_key: str | None = secret("for posting fixes and readings")
     device_key: str | None = secret("for reading series")

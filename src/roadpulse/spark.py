@@ -90,12 +90,16 @@ def _with_known_names(spark: SparkSession) -> SparkSession:
     return spark
 
 
+def local_memory() -> str:
+    return f"{max(3, os.cpu_count() or 1)}g"
+
+
 def _local_defaults(properties: Mapping[str, str]) -> dict[str, str]:
     cores = os.cpu_count() or 1
     defaults = {
         "spark.app.name": "roadpulse",
         "spark.master": "local[*]",
-        "spark.driver.memory": f"{max(3, cores)}g",
+        "spark.driver.memory": local_memory(),
         "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC",  # a batch job has no use for short pauses
         "spark.ui.enabled": "false",
         "spark.sql.shuffle.partitions": str(cores),

@@ -4,6 +4,7 @@ import argparse
 import hashlib
 import importlib.metadata
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -19,7 +20,7 @@ from packaging.utils import canonicalize_name
 from roadpulse.cache import cache_folder
 from roadpulse.errors import RoadpulseError, SettingsError
 from roadpulse.settings import Settings
-from roadpulse.spark import check_java, launch_properties
+from roadpulse.spark import check_java, launch_properties, local_memory
 from roadpulse.values import parse_pairs
 
 SPARK_OPTIONS = """master deploy-mode name jars repositories exclude-packages py-files files properties-file queue
@@ -37,6 +38,10 @@ NOT_SHIPPED = {
     "paho-mqtt",
     "prometheus-client",
 }
+LAUNCH_KEYS = (
+    "spark.master", "spark.driver.memory", "spark.jars.packages", "spark.sql.extensions", "spark.archives",
+    "spark.executorEnv.PYTHONPATH",
+)  # fmt: skip
 UNPACKED = "roadpulse-packages"
 PACKAGE = Path(__file__).parent
 
@@ -51,7 +56,7 @@ def build_command(job: Path, arguments: Sequence[str]) -> tuple[list[str], dict[
         peek.add_argument(option)
     peek.add_argument("--spark", action="append")
     settings = Settings.load(**vars(peek.parse_known_args(own)[0]))
-    given = {**(settings.spark or {}), **parse_pairs(spark.conf)}
+    given = {**_launch_keys_in(spark.properties_file), **(settings.spark or {}), **parse_pairs(spark.conf)}
     if spark.packages:
         given["spark.jars.packages"] = spark.packages
     properties = launch_properties(
@@ -59,7 +64,9 @@ def build_command(job: Path, arguments: Sequence[str]) -> tuple[list[str], dict[
     )
 
     environment = {"PYSPARK_DRIVER_PYTHON": sys.executable, "PYSPARK_PYTHON": sys.executable}
-    if not _is_local(spark.master or properties.get("spark.master")):
+    if _is_local(spark.master or properties.get("spark.master")):
+        properties.setdefault("spark.driver.memory", local_memory())  # --driver-memory still wins
+    else:
         environment["PYSPARK_PYTHON"] = os.environ.get("PYSPARK_PYTHON", f"python3.{sys.version_info.minor}")
         archives = [spark.archives or properties.get("spark.archives"), f"{pack_environment().as_uri()}#{UNPACKED}"]
         properties["spark.archives"] = ",".join(filter(None, archives))
@@ -121,6 +128,17 @@ def _spark_parser() -> argparse.ArgumentParser:
         parser.add_argument(f"--{name}")
     parser.add_argument("--conf", "-c", action="append", default=[])
     return parser
+
+
+def _launch_keys_in(file: str | None) -> dict[str, str]:
+    """Those of a properties file that we decide by, or would override. Its secrets must stay off the command line."""
+    try:
+        lines = Path(file).read_text("utf-8-sig").splitlines() if file else []
+    except (OSError, UnicodeError) as problem:
+        raise SettingsError(f"--properties-file: cannot read {file}.") from problem
+    pairs = (re.fullmatch(r"\s*([\w.]+)\s*[=:\s]\s*(.*?)\s*", line) for line in lines)
+    keys = {*LAUNCH_KEYS, *launch_properties({}, cassandra=False)}
+    return {pair[1]: pair[2] for pair in pairs if pair and pair[1] in keys}
 
 
 def _is_local(master: str | None) -> bool:

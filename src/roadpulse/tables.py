@@ -19,7 +19,7 @@ _CELL = {"segment_id": LONG, "days": TEXT, "period": TEXT}
 _CHANNEL = {"channel": TEXT, "count": LONG, "vehicles": LONG, "mean": REAL, "min": REAL, "max": REAL}
 
 _COLUMNS = {
-    "sources": {"source_id": LONG, "path": TEXT, "reading": TEXT, "readings_only": LONG},
+    "sources": {"source_id": LONG, "path": TEXT, "reading": TEXT, "readings_only": LONG, "earlier_forgets": INT},
     "raw": {**_FIX, "readings": READINGS, "source_id": LONG, "row": LONG},
     "rejects": {"source_id": LONG, "path": TEXT, "row": LONG, "reason": TEXT, "text": TEXT},
     "fixes": _CLEAN_FIX,

@@ -30,6 +30,13 @@ def parse_duration(value: Duration) -> timedelta:
     return timedelta(seconds=seconds)
 
 
+def parse_days(value: Duration) -> timedelta:
+    """6m may be meant as months and 90 as days, and what has expired cannot be brought back."""
+    if (length := parse_duration(value)) < timedelta(days=1):
+        raise SettingsError(f"{value!r} is less than a day; give days, as in 90d.")
+    return length
+
+
 def parse_bin_width(value: Duration) -> timedelta:
     width = parse_duration(value)
     if timedelta(days=1) % width or width % timedelta(minutes=1):

@@ -63,8 +63,11 @@ class Client:
                 else "does not answer"
             )
             raise ServerError(f"{self.name} {kind} ({type(problem).__name__}).") from None
-        if reply.status_code in (401, 403):
-            raise ServerError(f"{self.name} refuses these credentials ({reply.status_code}); see docs/production.md.")
+        if reply.status_code in {401, 403} - {*expect}:
+            asked = f" for {method} {path}" * (reply.status_code == 403)
+            raise ServerError(
+                f"{self.name} refuses these credentials{asked} ({reply.status_code}); see docs/production.md."
+            )
         if reply.status_code not in expect:
             text = " ".join(reply.text.split())
             for secret in options.get("params", {}).values():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from roadpulse.cli.parsing import Lines, add_command, add_output, show_table
-from roadpulse.errors import ServerError, SettingsError, StoreBusyError
+from roadpulse.errors import ServerError, SettingsError, StoreBusyError, StoreError
 from roadpulse.progress import Progress
 from roadpulse.settings import Settings
 from roadpulse.values import parse_count, parse_duration
@@ -108,7 +108,7 @@ def _rollup(options: Namespace, settings: Settings, progress: Progress) -> str:
                 said = describe_rollup(roll_up(series.store, settings.keep_readings, settings.keep_hourly))
             except StoreBusyError:
                 said = "Another copy is rolling up; this one leaves it to that."
-            except ServerError as problem:
+            except (ServerError, StoreError) as problem:
                 if not stopped:
                     raise
                 said = str(problem)

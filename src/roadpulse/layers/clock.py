@@ -29,8 +29,9 @@ class Clock(NamedTuple):
             # Counting back in UTC keeps the two hours apart that share a name when the clocks go back.
             start = minutes - into_bin
         else:
-            earlier = np.ones(len(local), bool)
-            start = _minutes(_index(local - into_bin).tz_localize(self.zone, earlier, nonexistent="shift_forward"))
+            of_bin, bins = pd.factorize(local - into_bin)
+            earlier = np.ones(len(bins), bool)
+            start = _minutes(_index(bins).tz_localize(self.zone, earlier, nonexistent="shift_forward"))[of_bin]
         is_weekend = np.isin((local // DAY_MINUTES + 3) % 7, self.weekend)  # 1970 began on a Thursday
         return start[back], (is_weekend * DAY_SLOTS + local % DAY_MINUTES // SLOT_MINUTES)[back]
 

@@ -16,14 +16,16 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import pyarrow.compute as pc
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 
 from roadpulse.errors import RoadpulseError, ServerError, SettingsError
+from roadpulse.live.folding_process import folding
 from roadpulse.live.messages import Message, MessageReader
-from roadpulse.pipeline.folding import folding, open_for_live_rows
+from roadpulse.pipeline.folding import open_for_live_rows
 from roadpulse.pipeline.intake import live_reading
 from roadpulse.settings import Settings
 from roadpulse.stores import open_store
@@ -42,15 +44,18 @@ def listen(
     with closing(open_store(settings)) as store:
         subscription = Subscription(url, topics, settings, str(store.folder or store.name), tell)
         subscription.connect()
-        reader = MessageReader(url, live_reading(settings, open_for_live_rows(store)))
+        reading = live_reading(settings, open_for_live_rows(store))
+        reader, told = MessageReader(url, reading, named_by_topic=bool(settings.device_level)), set[str]()
         counts: Counter[str] = Counter()
         with folding(settings, tell):
             tell(f"Listening to {', '.join(topics)} at {url} as {subscription.name}.")
             while not stopped.is_set():
                 if batch := subscription.take():
-                    parcel = reader.read(
-                        [Message(bytes(m.payload), subscription.device_of(m.topic), m.topic) for m in batch]
-                    )
+                    parcel = reader.read(subscription.news_in(batch))
+                    for reason in set(parcel.rejects["reason"].unique().to_pylist()) - told:
+                        first = parcel.rejects.filter(pc.field("reason") == reason)["text"][0].as_py()
+                        tell(f"The first message in rejects for {reason}: {first!r}")
+                        told.add(reason)
                     if _post(store.inbox, parcel, tell, stopped):
                         subscription.acknowledge(batch)
                         counts.update(
@@ -110,6 +115,7 @@ class Subscription:
         self.client.on_message = self._on_message
         self.held: list[mqtt.MQTTMessage] = []
         self.held_bytes, self.is_subscribed, self.was_connected, self.refusal = 0, False, False, ""
+        self.is_resumed, self.outage = False, ""
         self.devices: dict[str, str] = {}
 
     def connect(self) -> None:
@@ -151,6 +157,11 @@ class Subscription:
         batch, self.held, self.held_bytes = self.held, [], 0
         return batch
 
+    def news_in(self, batch: list[mqtt.MQTTMessage]) -> list[Message]:
+        """Subscribing brings retained messages again, which would undo `forget`."""
+        news = (message for message in batch if not (message.retain and self.is_resumed and not message.dup))
+        return [Message(bytes(message.payload), self.device_of(topic := message.topic), topic) for message in news]
+
     def acknowledge(self, batch: list[mqtt.MQTTMessage]) -> None:
         for message in batch:
             self.client.ack(message.mid, message.qos)
@@ -173,8 +184,14 @@ class Subscription:
             self.tell(f"The broker at {self.url} is gone; trying again.")
         self.was_connected = False
         time.sleep(RETRY_S)
-        with suppress(ServerError):
+        try:
             self.connect()
+        except ServerError as problem:
+            if str(problem) != self.outage:
+                self.tell(str(problem))
+            self.outage = str(problem)
+        else:
+            self.outage = ""
             self.tell("The broker is back.")
 
     def _on_connect(self, client: mqtt.Client, _: Any, flags: Any, reason: Any, __: Any) -> None:
@@ -183,7 +200,7 @@ class Subscription:
             return
         if self.devices and not flags.session_present:
             self.tell("The broker has lost its session, and with it what was sent meanwhile; turn its persistence on.")
-        self.was_connected = True
+        self.was_connected, self.is_resumed = True, flags.session_present
         client.subscribe([(topic, 1) for topic in self.topics])
 
     def _on_subscribe(self, _: mqtt.Client, __: Any, ___: int, reasons: list[Any], ____: Any) -> None:

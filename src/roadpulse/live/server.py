@@ -19,10 +19,11 @@ from starlette.types import ASGIApp
 from roadpulse import errors
 from roadpulse.live import shapes
 from roadpulse.live.device_routes import add_device_routes
+from roadpulse.live.folding_process import folding
 from roadpulse.live.guard import Guard, is_loopback
 from roadpulse.live.road_routes import add_road_routes
 from roadpulse.live.shapes import reply
-from roadpulse.pipeline.folding import folding, open_for_live_rows
+from roadpulse.pipeline.folding import open_for_live_rows
 from roadpulse.pipeline.intake import live_reading
 from roadpulse.serving.keeper import Keeper
 from roadpulse.settings import Settings

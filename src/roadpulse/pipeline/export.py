@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from roadpulse.days import Days
-from roadpulse.errors import ServerError
+from roadpulse.errors import ServerError, StoreError
 from roadpulse.files import replace_text
 from roadpulse.periods import ALL_DAYS, WHOLE_DAY
 from roadpulse.pipeline.run import Run
@@ -29,7 +29,7 @@ def export_to_search(
     objects_file: Path | None = None,
 ) -> dict[str, Any]:
     with Run(settings, progress, spark) as run:
-        run.ledger.require("measure")
+        _check_measures(run)
         server, least = Server.of(url, settings), settings.min_vehicles
         export = Export(server, settings.index)
         run.callback(export.discard)
@@ -70,6 +70,19 @@ def update_search(url: str, settings: Settings, days: Collection[int]) -> None:
         run.callback(export.discard)
         for kind, documents in _documents(run, days).items():
             export.update(kind, documents, days)
+
+
+def _check_measures(run: Run) -> None:
+    """Delay is counted from their free-flow speeds, so roads outside them would seem to have none."""
+    run.ledger.require("measure")
+    own, pivoted = (
+        [run.ledger.facts(layer)["made_with"][name] for name in ("from_date", "to_date")]
+        for layer in ("measure", "pivot")
+    )
+    if run.ledger.facts("measure")["behind"] or own not in (pivoted, [None, None]):
+        raise StoreError(
+            f"The measures of {run.store.name} do not cover its time tables; run `roadpulse measure` with no dates."
+        )
 
 
 def _documents(run: Run, days: Days) -> dict[str, DataFrame]:

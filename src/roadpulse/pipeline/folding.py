@@ -4,16 +4,13 @@ to take again, and a message that was sent twice is stored once."""
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
 
 from roadpulse.days import days_in
-from roadpulse.errors import RoadpulseError, StoreBusyError
+from roadpulse.errors import StoreBusyError, StoreError
 from roadpulse.pipeline.ledger import Ledger
-from roadpulse.settings import Settings
-from roadpulse.stores import open_store
 from roadpulse.stores.base import Store
 from roadpulse.stores.inbox import Parcel
 
@@ -21,15 +18,16 @@ ROWS_AT_A_TIME = 100_000
 PAUSE_S = 1.0
 
 
-def fold(store: Store, ledger: Ledger, has_readings_in: set[str] | None = None) -> None:
+def fold(store: Store, ledger: Ledger) -> None:
     """For a writer that holds the store and has written nothing yet."""
     waiting, counted = store.inbox.names(), set(ledger.notes.get("counted", ()))
     if not waiting:
         return
     # Those that were counted go first, or their rows would be counted again in a copy.
     for is_counted in (True, False):
-        for names, parcel in _gathered(store, [name for name in waiting if (name in counted) == is_counted]):
-            if len(parcel.readings) and not set(names) <= (has_readings_in or set()):
+        for parcels in _gathered(store, [name for name in waiting if (name in counted) == is_counted]):
+            names, parcel = list(parcels), _joined(parcels)
+            if len(parcel.readings):
                 store.series.add(parcel.readings)
             new = {table: store.missing(table, _once(getattr(parcel, table))) for table in ("raw", "rejects")}
             if not is_counted:
@@ -45,18 +43,27 @@ class Folder:
     """Folds beside a listener or a server. While a run holds the store only the readings go in; the rest waits."""
 
     def __init__(self, store: Store, tell: Callable[[str], None]) -> None:
-        self.store, self.tell, self.has_readings_in = store, tell, set[str]()
+        self.store, self.tell, self.without_readings = store, tell, set[str]()
 
     def step(self) -> None:
         waiting = self.store.inbox.names()
-        self.has_readings_in &= set(waiting)
-        for names, parcel in _gathered(self.store, [name for name in waiting if name not in self.has_readings_in]):
+        self.without_readings &= set(waiting)
+        try:
+            if waiting:
+                with self.store.writing(brief=True):
+                    fold(self.store, Ledger(self.store.notes(), self.store.name))
+        except StoreBusyError:
+            for parcels in _gathered(self.store, [name for name in waiting if name not in self.without_readings]):
+                self._move_readings(parcels)
+
+    def _move_readings(self, parcels: dict[str, Parcel]) -> None:
+        """They leave their parcels, or they would count twice if they expired before the fold."""
+        if len(readings := _joined(parcels).readings):
+            self.store.series.add(readings)
+        for name, parcel in parcels.items():
             if len(parcel.readings):
-                self.store.series.add(parcel.readings)
-            self.has_readings_in |= set(names)
-        if waiting:
-            with suppress(StoreBusyError), self.store.writing(brief=True):
-                fold(self.store, Ledger(self.store.notes(), self.store.name), self.has_readings_in)
+                self.store.inbox.put(name, parcel._replace(readings=readings[:0]).to_bytes())
+        self.without_readings |= parcels.keys()
 
     def keep_on(self, stopped: threading.Event) -> None:
         said, is_last = "", False
@@ -65,24 +72,10 @@ class Folder:
             try:
                 self.step()
                 said = ""
-            except (RoadpulseError, OSError) as problem:
+            except Exception as problem:  # if this thread ended, nothing would say so
                 if said != str(problem):
                     self.tell(f"Stored messages wait in the inbox: {problem}")
                 said = str(problem)
-
-
-@contextmanager
-def folding(settings: Settings, tell: Callable[[str], None]) -> Iterator[None]:
-    """In the background, and once more on leaving."""
-    stopped = threading.Event()
-    with closing(open_store(settings)) as store:
-        thread = threading.Thread(target=Folder(store, tell).keep_on, args=(stopped,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            stopped.set()
-            thread.join()
 
 
 def open_for_live_rows(store: Store) -> Ledger:
@@ -94,17 +87,24 @@ def open_for_live_rows(store: Store) -> Ledger:
     return Ledger(store.notes(pin=False), store.name)
 
 
-def _gathered(store: Store, names: Sequence[str]) -> Iterator[tuple[list[str], Parcel]]:
+def _gathered(store: Store, names: Sequence[str]) -> Iterator[dict[str, Parcel]]:
     parcels: dict[str, Parcel] = {}
     rows = 0
     for name in names:
         if content := store.inbox.get(name):
-            parcels[name] = Parcel.from_bytes(content)
+            try:
+                parcels[name] = Parcel.from_bytes(content)
+            except (pa.ArrowException, OSError):
+                raise StoreError(f"{name} in the inbox of {store.name} is damaged; remove it to go on.") from None
             rows += sum(map(len, parcels[name][:3]))
         if parcels and (rows >= ROWS_AT_A_TIME or name == names[-1]):
-            channels, zone = (c for p in parcels.values() for c in p.channels), max(p.zone for p in parcels.values())
-            yield list(parcels), Parcel.of((parcel._asdict() for parcel in parcels.values()), channels, zone)
+            yield parcels
             parcels, rows = {}, 0
+
+
+def _joined(parcels: dict[str, Parcel]) -> Parcel:
+    channels, zone = (c for p in parcels.values() for c in p.channels), max(p.zone for p in parcels.values())
+    return Parcel.of((parcel._asdict() for parcel in parcels.values()), channels, zone)
 
 
 def _once(rows: pa.Table) -> pa.Table:

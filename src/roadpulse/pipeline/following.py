@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from roadpulse.days import Days
-from roadpulse.errors import RoadpulseError, ServerError, StoreBusyError
+from roadpulse.errors import RoadpulseError, ServerError, SettingsError, StoreBusyError
 from roadpulse.pipeline import jobs
 from roadpulse.pipeline.export import export_to_search, update_search
 from roadpulse.pipeline.ledger import Ledger
@@ -29,6 +29,8 @@ MOST_RELEARNED_FIXES = 1_000_000
 
 def follow(inputs: Sequence[str | Path], settings: Settings, progress: Progress, stopped: threading.Event) -> Summary:
     """Until `stopped` is set; what has come by then is finished first."""
+    if settings.no_report:
+        raise SettingsError("--follow measures whenever there is a lull, so it does not go with --no-report.")
     follower = Follower(settings, progress)
     with closing(open_store(settings)) as store:
         if inputs:

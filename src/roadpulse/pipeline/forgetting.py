@@ -1,20 +1,25 @@
 """`roadpulse forget`: take vehicles, or all before a date, out of every layer."""
 
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
+from typing import Any
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from roadpulse.errors import SettingsError, StoreError
+from roadpulse.inputs.forgotten import digest
+from roadpulse.inputs.rows import Reading
 from roadpulse.pipeline import jobs
-from roadpulse.pipeline.ingesting import count_rows
+from roadpulse.pipeline.ingesting import count_rows, stored_sources, write_sources
 from roadpulse.pipeline.ledger import NEEDS
 from roadpulse.pipeline.run import Run
 from roadpulse.progress import Progress
 from roadpulse.sensors.base import Wanted
+from roadpulse.sensors.rollup import trim_expired_day
 from roadpulse.settings import Settings
 from roadpulse.spark import from_arrow
 from roadpulse.summary import Summary
@@ -43,8 +48,9 @@ def forget(
     with Run(settings, progress, spark) as run:
         run.ledger.require("ingest")
         layers = [layer for layer in NEEDS if layer in TABLES_OF and run.ledger.facts(layer)]
-        last = {name: value for layer in layers for name, value in run.ledger.facts(layer)["made_with"].items()}
-        run.settings = replace(settings, **last, rebuild=bool(vehicles))
+        made_with = {layer: run.ledger.facts(layer)["made_with"] for layer in layers}
+        settings = replace(settings, **_as_last_drawn(run), rebuild=bool(vehicles))
+        run.settings = replace(settings, **made_with.get("route", {}))
         jobs.prepare(run, layers)
         with run.step("forget", "Forgetting"):
             forgotten = _remove_rows(run, vehicles, before)
@@ -52,14 +58,25 @@ def forget(
             for table in (t for layer, tables in TABLES_OF.items() if layer not in layers for t in tables):
                 if run.store.has(table):
                     run.store.write(table, from_arrow(run.spark, SCHEMAS[table].empty_table()))
-        jobs.update(run)
+        for layer in layers:  # one at a time, as each may have had dates of its own
+            run.settings, run.layers = replace(settings, **made_with[layer]), [layer]
+            jobs.LATER_LAYERS[layer](run)
+        run.commit()
+        if run.store.holds_stale_rows:
+            progress.tell("A reader has the store open, so the first run after it closes will delete the rows.")
         if run.store.folder and (page := run.store.folder / "report.html").exists():
             jobs.report(run, page) if "measure" in layers else page.unlink()
         return jobs.conclude(run) | {"forgotten": forgotten}
 
 
+def _as_last_drawn(run: Run) -> dict[str, Any]:
+    """Where no other choice is made now. Forgetting must not publish what was withheld."""
+    last = run.ledger.notes["versions"][-1]["drawn_with"] if run.ledger.notes["versions"] else {}
+    return {name: value for name, value in last.items() if getattr(run.settings, name) == getattr(Settings, name)}
+
+
 def _remove_rows(run: Run, vehicles: Sequence[str], before: date | None) -> int:
-    raw, rejects, facts = run.read("raw"), run.read("rejects"), run.ledger.facts("ingest")
+    raw, facts = run.read("raw"), run.ledger.facts("ingest")
     is_theirs = F.col("vehicle_id").isin(list(vehicles))
     with_readings = {vehicle for vehicle in vehicles if len(run.store.series.read_sums("daily", Wanted(vehicle)))}
     if (
@@ -72,11 +89,10 @@ def _remove_rows(run: Run, vehicles: Sequence[str], before: date | None) -> int:
     is_gone = is_theirs | (F.unix_millis("time") < before_ms)
     days = days_spanned(raw.where(is_gone), utc_day("time"), utc_day("time"))
 
-    # A reject is only text. It goes if it names the vehicle, or if all the other rows of its source go.
-    emptied = raw.groupBy("source_id").agg(F.min(is_gone).alias("is_gone")).where("is_gone")
-    names = "|".join(re.sub(r"(\W)", r"\\\1", vehicle) for vehicle in vehicles)
-    is_named = F.col("text").rlike(rf"""(?:^|[,;|\s"'/])(?:{names})(?:$|[,;|\s"'/])""") if vehicles else F.lit(False)
-    run.store.write("rejects", rejects.where(~is_named).join(emptied, "source_id", "left_anti"))
+    _remove_mentions(run, vehicles, raw.groupBy("source_id").agg(F.min(is_gone).alias("is_gone")).where("is_gone"))
+    run.ledger.notes.setdefault("forgets", []).append(
+        {"digests": sorted(map(digest, vehicles)), "before_ms": before_ms}
+    )
     run.store.write("raw", run.read("raw", days).where(~is_gone), days)
     rows = count_rows(run)
     run.ledger.record("ingest", days, sources=facts["sources"], rows=rows)
@@ -84,4 +100,29 @@ def _remove_rows(run: Run, vehicles: Sequence[str], before: date | None) -> int:
         run.ledger.note_road_readings(days)
     run.ledger.notes |= {"versions": [], "turns": []}  # their speeds hold what is to be forgotten
     run.ledger.outdate("measure")
+    trim_expired_day(run.store.series, before_ms)
     return sum(facts["rows"].values()) - sum(rows.values()) + run.store.series.remove(vehicles, before_ms)
+
+
+def _remove_mentions(run: Run, vehicles: Sequence[str], emptied: DataFrame) -> None:
+    """A reject is only text. It goes if it or its file names the vehicle, or if all other rows of its source go."""
+    rejects = run.read("rejects").join(emptied, "source_id", "left_anti")
+    if names := "|".join(re.sub(r"(\W)", r"\\\1", vehicle) for vehicle in vehicles):
+        in_text = rf"""(?:^|[,;|\s"'/])(?:{names})(?:$|[,;|\s"'/])"""
+        in_path = rf"(?<=/)(?:{names})(?=(?:\.\w+){{0,2}}$)|(?<==)(?:{names})(?=/)"
+        is_all_theirs = F.col("path").rlike(in_path) & F.col("source_id").isin(_named_by_path(run))
+        rejects = rejects.where(~F.col("text").rlike(in_text) & ~is_all_theirs)
+        if sources := stored_sources(run):
+            write_sources(
+                run, {key: row | {"path": re.sub(in_path, "...", row["path"])} for key, row in sources.items()}
+            )
+    run.store.write("rejects", rejects)
+
+
+def _named_by_path(run: Run) -> list[int]:
+    """The sources whose ids may come from their names, and not from their rows."""
+    return [
+        source_id
+        for source_id, row in stored_sources(run).items()
+        if Reading(**json.loads(row["reading"])).choice.named_by_file or "=" in row["path"]
+    ]

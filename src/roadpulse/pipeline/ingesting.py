@@ -2,9 +2,7 @@
 
 import json
 from collections import Counter
-from contextlib import closing
-from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -12,91 +10,140 @@ from pyspark.sql import functions as F
 
 from roadpulse.days import Days
 from roadpulse.errors import InputError
-from roadpulse.layers.batches import rebatch
-from roadpulse.mapping import Batches, map_batches
+from roadpulse.inputs.files import Source
+from roadpulse.inputs.forgotten import Forgotten
+from roadpulse.layers.ingest import Ingested
+from roadpulse.pipeline.adding import add_readings
 from roadpulse.pipeline.intake import Intake
 from roadpulse.pipeline.run import Run
-from roadpulse.settings import Settings
-from roadpulse.stores import open_store
-from roadpulse.tables import LONG, SCHEMAS, SERIES
+from roadpulse.tables import SCHEMAS
 from roadpulse.window import days_spanned, utc_day
 
-READINGS_AT_A_TIME = 2_000_000
+Sources = dict[int, dict[str, Any]]  # the rows of that table, by source_id
 
 
 def ingest(run: Run, intake: Intake) -> None:
     if passed_over := intake.passed_over:
         run.progress.tell(f"Passed over {len(passed_over):,} files that are no logs, such as {passed_over[0]}.")
-    before = run.ledger.facts("ingest")
-    stored = (
-        {row["source_id"]: row for row in run.store.read_small("sources").to_pylist()} if before.get("sources") else {}
-    )
-    readings_were = {source_id: row["reading"] for source_id, row in stored.items()}
-    intake.skip_files_in(readings_were)
+    stored, forgets = stored_sources(run), run.ledger.notes.get("forgets", [])
+    forgotten = {source_id: Forgotten.of(forgets[row["earlier_forgets"] :]) for source_id, row in stored.items()}
+    intake.skip_files_in({source_id: row["reading"] for source_id, row in stored.items()}, forgotten)
     run.ledger.check_channels(intake.reading.channel_list)
     if not intake.sources:
         run.progress.tell("These files are in the store already.")
         return
     with run.step("ingest", "Reading the logs"):
         ingested = intake.read(run.spark, run.hold)
-        if not ingested.rows and not before:
+        if not ingested.rows and not run.ledger.facts("ingest"):
             raise InputError(f"There are no rows in {intake.sources[0].name}.")
-        if zone := intake.zone or run.settings.input_timezone:
-            run.ledger.notes["input_timezone"] = intake.reading.zone
-            run.ledger.notes["timezone"] = intake.zone or run.ledger.timezone or zone
-        run.ledger.notes["crs"] = intake.reading.crs
+        _note_how_it_was_read(run, intake)
         run.size_partitions(ingested.rows.get("kept", 0))
-
-        again = [source.source_id for source in intake.sources if source.source_id in stored]
-        reread = [source_id for source_id in again if stored[source_id]["reading"] != str(intake.reading)]
-        grown = [source_id for source_id in again if source_id not in reread]
-        raw, rejects = (_less_known(run, table, getattr(ingested, table), grown) for table in ("raw", "rejects"))
-        days: Days = days_spanned(raw, utc_day("time"), utc_day("time")) if before and not reread else None
-        for table, rows, own_days in (("raw", raw, days), ("rejects", rejects, None)):
-            if reread:
-                run.store.write(table, run.read(table).where(~F.col("source_id").isin(reread)).unionByName(rows))
-            else:
-                run.store.write(table, rows, own_days, append=True)
-
-        for source in intake.sources:
-            about = source.source_id, source.name, str(intake.reading), ingested.readings_only.get(source.source_id, 0)
-            stored[source.source_id] = dict(zip(SCHEMAS["sources"].names, about, strict=True))
-        run.write_small("sources", pa.Table.from_pylist(list(stored.values()), SCHEMAS["sources"]))
-        counts = Counter(before.get("rows", {})) + Counter(ingested.rows)
-        run.ledger.record("ingest", days, sources=len(stored), rows=count_rows(run) if again else dict(counts))
-        if had_channels := [known for known in reread if json.loads(readings_were[known])["channels"]]:
+        reread = _read_otherwise(run, intake, ingested, stored)
+        days = _write_rows(run, intake, ingested, stored, reread)
+        if had_channels := [known for known in reread if json.loads(stored[known]["reading"])["channels"]]:
             run.store.series.remove(sources=had_channels)
         if channels := intake.reading.channel_list:
             run.ledger.declare(channels)
-            _add_readings(run, ingested.readings)
+            add_readings(run, ingested.readings)
             if ingested.rows.get("kept"):
                 run.ledger.note_road_readings(days)
         ingested.release()
 
 
+def stored_sources(run: Run) -> Sources:
+    rows = run.store.read_small("sources").to_pylist() if run.ledger.facts("ingest").get("sources") else []
+    return {row["source_id"]: row for row in rows}
+
+
+def write_sources(run: Run, sources: Sources) -> None:
+    run.write_small("sources", pa.Table.from_pylist(list(sources.values()), SCHEMAS["sources"]))
+
+
 def count_rows(run: Run) -> dict[str, int]:
-    reasons: dict[str, int] = dict(run.read("rejects").groupBy("reason").count().collect())
     sources = run.store.read_small("sources")["readings_only"].to_pylist() if run.store.has("sources") else []
-    return reasons | {"kept": run.read("raw").count(), "readings_only": sum(sources)}
+    return _by_reason(run.read("rejects")) | {"kept": run.read("raw").count(), "readings_only": sum(sources)}
 
 
-def _less_known(run: Run, table: str, rows: DataFrame, grown: list[int]) -> DataFrame:
+def _by_reason(rejects: DataFrame) -> dict[str, int]:
+    return dict(rejects.groupBy("reason").count().collect())
+
+
+def _note_how_it_was_read(run: Run, intake: Intake) -> None:
+    notes, own_zone = run.ledger.notes, run.settings.input_timezone
+    if zone := intake.zone or own_zone:
+        notes["input_timezone"], notes["timezone"] = intake.reading.zone, intake.zone or run.ledger.timezone or zone
+        notes["is_input_zone_own"] = notes.get("is_input_zone_own") or bool(own_zone)
+    notes["crs"] = intake.reading.crs
+
+
+def _read_otherwise(run: Run, intake: Intake, ingested: Ingested, stored: Sources) -> list[int]:
+    """The stored sources whose rows are to be replaced."""
+    now, changed, reread = json.loads(str(intake.reading)), set[str](), []
+    for source in intake.sources:
+        was = json.loads(stored[source.source_id]["reading"]) if source.source_id in stored else now
+        if differing := {f"{name} was {was[name]!r}" for name in now if was[name] != now[name]}:
+            changed |= differing
+            reread.append(source.source_id)
+            if source not in intake.files:
+                _refuse_to_lose_rows(run, source, ingested.raw, ", ".join(sorted(differing)))
+    if reread:
+        run.progress.tell(f"Replacing the rows of {len(reread):,} stored sources, whose {', '.join(sorted(changed))}.")
+    return reread
+
+
+def _refuse_to_lose_rows(run: Run, table: Source, raw: DataFrame, change: str) -> None:
+    """The store may hold rows that have expired from a table, or that lie outside --from and --to."""
+    old, new = (rows.where(F.col("source_id") == table.source_id) for rows in (run.read("raw"), raw))
+    if lost := old.join(new, ["vehicle_id", "time"], "left_anti").count():
+        raise InputError(
+            f"{table.name} was stored with other options ({change}), and no longer gives {lost:,} of those rows; "
+            "read it as before, or into a new store."
+        )
+
+
+def _write_rows(run: Run, intake: Intake, ingested: Ingested, stored: Sources, reread: list[int]) -> Days:
+    before = run.ledger.facts("ingest")
+    grown = [source.source_id for source in intake.sources if source.source_id in stored.keys() - {*reread}]
+    days: Days = days_spanned(ingested.raw, utc_day("time"), utc_day("time")) if before and not reread else None
+    raw, rejects = (
+        _less_known(run, "raw", ingested.raw, grown, days),
+        _less_known(run, "rejects", ingested.rejects, grown),
+    )
+    if grown and days is not None:
+        days = days_spanned(raw, utc_day("time"), utc_day("time"))
+    for table, rows, own_days in (("raw", raw, days), ("rejects", rejects, None)):
+        if reread:
+            run.store.write(table, run.read(table).where(~F.col("source_id").isin(reread)).unionByName(rows))
+        else:
+            run.store.write(table, rows, own_days, append=True)
+
+    sources = stored | {source.source_id: _about(run, source, intake, ingested, stored) for source in intake.sources}
+    write_sources(run, sources)
+    if reread:
+        counts = count_rows(run)
+    elif grown:
+        counts = Counter(before["rows"]) + Counter(_by_reason(rejects) | {"kept": raw.count()})
+        counts["readings_only"] = sum(row["readings_only"] for row in sources.values())
+    else:
+        counts = Counter(before.get("rows", {})) + Counter(ingested.rows)
+    run.ledger.record("ingest", days, sources=len(sources), rows=dict(counts))
+    return days
+
+
+def _about(run: Run, source: Source, intake: Intake, ingested: Ingested, stored: Sources) -> dict[str, Any]:
+    """A known source keeps its name, from which `forget` may have taken an id."""
+    first = {
+        "source_id": source.source_id,
+        "path": source.name,
+        "earlier_forgets": len(run.ledger.notes.get("forgets", ())),
+    }
+    now = {"reading": str(intake.reading), "readings_only": ingested.readings_only.get(source.source_id, 0)}
+    return stored.get(source.source_id, first) | now
+
+
+def _less_known(run: Run, table: str, rows: DataFrame, grown: list[int], days: Days = None) -> DataFrame:
     """A table that is read again adds only its new rows."""
     if not grown:
         return rows
-    known = run.read(table).where(F.col("source_id").isin(grown))
+    known = run.read(table, days).where(F.col("source_id").isin(grown))
     return rows.join(known, ["source_id", "row"], "left_anti").localCheckpoint()
-
-
-def _add_readings(run: Run, readings: DataFrame) -> None:
-    """From the executors. Readings are a set, so a task or a run that is repeated doubles none."""
-    run.store.make_room_for_live_rows()
-    settings = replace(run.settings, store=str(run.store.folder or run.store.name))
-    map_batches(readings, partial(_add_to_store, settings), pa.schema({"none": LONG})).collect()
-
-
-def _add_to_store(settings: Settings, batches: Batches) -> Batches:
-    with closing(open_store(settings)) as store:
-        for batch in rebatch(batches, len, READINGS_AT_A_TIME):
-            store.series.add(pa.table(batch).cast(SERIES))
-    return ()

@@ -1,7 +1,7 @@
 """From what a user names, files or Cassandra tables, to rows that are checked and ready to store."""
 
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +9,8 @@ from pyspark.sql import SparkSession
 
 from roadpulse.errors import SettingsError
 from roadpulse.inputs.files import Source, find_sources, is_remote
-from roadpulse.inputs.overlap import check_overlap
+from roadpulse.inputs.forgotten import Forgotten
+from roadpulse.inputs.overlap import check_order, check_overlap
 from roadpulse.inputs.remote import check_address, copy_here
 from roadpulse.inputs.rows import Reading
 from roadpulse.inputs.survey import glance, zone_of
@@ -24,7 +25,7 @@ from roadpulse.window import Window
 
 def live_reading(settings: Settings, ledger: Ledger) -> Reading:
     """How messages are read."""
-    zone = settings.input_timezone or settings.timezone or ledger.notes.get("input_timezone") or ledger.timezone
+    zone = ledger.input_zone(settings) or ledger.timezone
     reading = Reading(zone or "", settings.columns, settings.date_order, settings.crs, channels=settings.channels)
     if reading.choice.layout:
         raise SettingsError("--columns: the fields of a message go by name, as in 'vehicle_id=car,time=ts'.")
@@ -41,9 +42,9 @@ class Intake:
 
     def __init__(
         self, inputs: Sequence[str | Path], settings: Settings, zone: str | None, roads: Roads | None,
-        spark: Callable[[], SparkSession],
+        spark: Callable[[], SparkSession], known: Collection[int] = (),
     ) -> None:  # fmt: skip
-        """`zone` is that of the hours; with none it is found from the fixes."""
+        """`zone` is that of the hours; with none it is found from the fixes. `known` sources are in the store."""
         self.settings, self.zone, self.roads = settings, zone, roads
         self.reading = Reading(
             settings.input_timezone or zone or "UTC", settings.columns, settings.date_order, settings.crs,
@@ -59,22 +60,30 @@ class Intake:
         self.files = [_with_origin(file, copies) for file in files]
         self.is_checked, self.guess, self.has_positions = False, "UTC", bool(self.tables)
         if self.files:
-            sample, is_whole = glance(self.files, self.reading)
-            self.guess = zone or zone_of(sample) or "UTC"
-            self.has_positions |= bool(len(sample.lon))
-            if not (zone or settings.input_timezone or len(sample.lon) or self.reading.choice.needs_position):
-                glance(self.files, replace(self.reading, zone=""))  # refuses times that name no zone
-            if roads and is_whole and not self.tables:
-                check_overlap(sample, roads, settings.crs)
-                self.is_checked = True
+            self._look([file for file in self.files if file.source_id not in known])
+
+    def _look(self, new_files: Sequence[Source]) -> None:
+        sample, by_file, is_whole = glance(self.files, self.reading)
+        self.guess = self.zone or zone_of(sample) or "UTC"
+        self.has_positions |= bool(len(sample.lon))
+        if not (self.zone or self.settings.input_timezone or len(sample.lon) or self.reading.choice.needs_position):
+            glance(self.files, replace(self.reading, zone=""))  # refuses times that name no zone
+        if self.roads:
+            self.is_checked = is_whole and not self.tables
+            check_overlap(sample, self.roads, self.settings.crs, is_whole=self.is_checked)
+            if len(new_files) < len(self.files) and (unseen := [f for f in new_files if f.name not in by_file]):
+                by_file |= glance(unseen, self.reading).by_file
+            for name, own in by_file.items():
+                check_order(own, self.roads, f"The fixes of {name}")
 
     @property
     def sources(self) -> list[Source]:
         return [*self.files, *(table.source for table in self.tables)]
 
-    def skip_files_in(self, stored: Mapping[int, str]) -> None:
+    def skip_files_in(self, stored: Mapping[int, str], forgotten: Mapping[int, Forgotten]) -> None:
         """`stored` holds each source's reading. A table may have grown, so it is always read."""
-        self.files = [file for file in self.files if stored.get(file.source_id) != str(self.reading)]
+        unread = (file for file in self.files if stored.get(file.source_id) != str(self.reading))
+        self.files = [file._replace(forgotten=forgotten.get(file.source_id, Forgotten())) for file in unread]
 
     def read(self, spark: SparkSession, hold: Callable[[Ingested], Ingested]) -> Ingested:
         """Read in the zone that was given or guessed, and once more if the fixes turn out to lie in another."""

@@ -96,12 +96,6 @@ def conclude(run: Run) -> Summary:
 def _look_at_logs(run: Run, inputs: Sequence[str | Path]) -> Intake:
     roads = run.network if run.has_map else None
     run.needs_connector |= any(map(is_table, inputs))
+    settings = replace(run.settings, input_timezone=run.ledger.input_zone(run.settings))
     with run.step("ingest", "Looking at the logs"):
-        return Intake(inputs, _with_input_zone(run), run.zone, roads, lambda: run.spark)
-
-
-def _with_input_zone(run: Run) -> Settings:
-    """Files are read as the last ones were, whatever zone a pivot has since been given."""
-    if run.settings.input_timezone or run.settings.timezone:
-        return run.settings
-    return replace(run.settings, input_timezone=run.ledger.notes.get("input_timezone"))
+        return Intake(inputs, settings, run.zone, roads, lambda: run.spark, ingesting.stored_sources(run))

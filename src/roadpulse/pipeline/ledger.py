@@ -6,6 +6,7 @@ from typing import Any
 from roadpulse.channels import Channel
 from roadpulse.days import Days
 from roadpulse.errors import SettingsError, StoreError
+from roadpulse.settings import Settings
 
 NEEDS = {
     "roads": (), "ingest": (), "clean": ("ingest",), "tours": ("clean",), "route": ("tours", "roads"),
@@ -42,6 +43,12 @@ class Ledger:
     @timezone.setter
     def timezone(self, zone: str) -> None:
         self.notes["timezone"] = zone
+
+    def input_zone(self, settings: Settings) -> str | None:
+        """Times are read as the last ones were, unless that zone only followed a --timezone that is now put right."""
+        is_corrected = settings.timezone not in (None, self.timezone) and not self.notes.get("is_input_zone_own")
+        stored = None if is_corrected else self.notes.get("input_timezone")
+        return settings.input_timezone or stored or settings.timezone
 
     def facts(self, layer: str) -> dict[str, Any]:
         """Empty if the layer has not run since what it is made from was last replaced."""

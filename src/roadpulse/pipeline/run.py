@@ -92,6 +92,8 @@ class Run(ExitStack):
         fold(self.store, self.ledger)
 
     def commit(self) -> None:
+        if self.store.holds_stale_rows:
+            self.store.sweep_with(self.spark)
         self.store.commit(self.ledger.to_commit())
 
     def made_with(self, *names: str, **more: Any) -> dict[str, Any]:

@@ -97,7 +97,7 @@ def _pivot_days(run: Run, clock: Clock, changed: Collection[int]) -> tuple[set[i
 
 def _pivot_readings(run: Run, clock: Clock, days: Days) -> None:
     if days is None:
-        bins = readings_by_bin(place_readings(run.read("raw"), run.read_window("traversals"), clock))
+        bins = readings_by_bin(place_readings(run.read_window("raw"), run.read_window("traversals"), clock))
     else:
         around = {day + later for day in days for later in (0, 1)}
         placed = place_readings(run.read("raw", around), run.read("traversals", around), clock)

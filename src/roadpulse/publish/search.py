@@ -2,12 +2,13 @@
 
 import base64
 import json
+import re
 import time
 import uuid
 from collections.abc import Collection, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -24,6 +25,7 @@ from roadpulse.settings import Settings
 from roadpulse.values import parse_url
 
 BULK_ROWS = 4000
+STAMP, LONGEST_EXPORT = "%Y%m%d-%H%M%S", timedelta(hours=1)
 
 
 @dataclass(frozen=True)
@@ -60,14 +62,14 @@ class Export:
         self.begun_ms = time.time_ns() // 1_000_000
         self.made: dict[str, str] = {}
         with closing(server.client(patient=False)) as client:
-            client.send("GET", "/_cluster/health", expect=(200, 408))
+            client.send("GET", "/_cluster/health", expect=(200, 403, 408))  # a key may be for its indexes alone
         for name in self.aliases.values():
             self._indexes_of(name)
 
     def create(self, kind: str) -> bool:
         """False if the server cannot hold lines."""
         alias = self.aliases[kind]
-        index = f"{alias}-{datetime.now(UTC):%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}"
+        index = f"{alias}-{datetime.now(UTC):{STAMP}}-{uuid.uuid4().hex[:6]}"
         settings = {"refresh_interval": "-1", "auto_expand_replicas": "0-1"}
         body = {"settings": settings, "mappings": mapping(FIELDS[kind])}
         self.made[alias] = index
@@ -116,7 +118,8 @@ class Export:
     def publish(self) -> None:
         old = {alias: self._indexes_of(alias) for alias in self.aliases.values()}
         actions = [{"add": {"index": index, "alias": alias}} for alias, index in self.made.items()]
-        actions += [{"remove_index": {"index": index}} for indexes in old.values() for index in indexes]
+        gone = {index for alias, indexes in old.items() for index in (*indexes, *self._abandoned(alias))}
+        actions += [{"remove_index": {"index": index}} for index in sorted(gone)]
         self.client.send("POST", "/_aliases", json={"actions": actions})
 
     def discard(self) -> None:
@@ -127,14 +130,29 @@ class Export:
                     self.client.send("DELETE", f"/{index}", expect=(200, 404))
         self.client.close()
 
+    def _abandoned(self, alias: str) -> list[str]:
+        """What exports that were killed have left. One that began within the hour may still be at work."""
+        limit = f"{alias}-{datetime.fromtimestamp(self.begun_ms / 1000, UTC) - LONGEST_EXPORT:{STAMP}}"
+        return [
+            index
+            for index, about in self.client.send("GET", f"/{alias}-2*/_mapping")[1].items()
+            if re.fullmatch(rf"{re.escape(alias)}-\d{{8}}-\d{{6}}-[\da-f]{{6}}", index)
+            and index < limit
+            and _is_ours(about)
+        ]
+
     def _indexes_of(self, alias: str) -> list[str]:
         status, found = self.client.send("GET", f"/{alias}/_mapping", expect=(200, 404))
         for index, about in found.items() if status == 200 else ():
-            if index == alias or about["mappings"].get("_meta", {}).get("made_by") != "roadpulse":
+            if index == alias or not _is_ours(about):
                 raise ServerError(
                     f"On {self.client.name}, {alias} names an index that is not ours; choose another --index."
                 )
         return list(found) if status == 200 else []
+
+
+def _is_ours(about: dict[str, Any]) -> bool:
+    return about["mappings"].get("_meta", {}).get("made_by") == "roadpulse"
 
 
 def _send(server: Server, index: str, batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -16,7 +16,18 @@ from roadpulse.errors import SettingsError, StoreError, UnknownSeriesError
 from roadpulse.layers.clock import Clock
 from roadpulse.pipeline.ledger import Ledger
 from roadpulse.sensors.base import END_MS, HOUR_MS, KEYS, UNIT, SeriesStore, Wanted
-from roadpulse.sensors.sums import SUMS, added_up, around, as_sums, as_times, floored, fresh_sums, is_pending, on_units
+from roadpulse.sensors.sums import (
+    SUMS,
+    added_up,
+    around,
+    as_sums,
+    as_times,
+    expired_of,
+    floored,
+    fresh_sums,
+    is_pending,
+    on_units,
+)
 from roadpulse.settings import Settings
 from roadpulse.stores import open_store
 from roadpulse.stores.base import Store
@@ -44,7 +55,9 @@ class Series:
     def at(self, time: Moment, device: str | None = None, channel: str | None = None) -> pd.DataFrame:
         """The last reading at that moment or before it."""
         wanted = Wanted(device, channel, 0, self._ms(time) + 1)
-        return self._shown(self.store.last_before(wanted), wanted, "time")
+        if not len(rows := self.store.last_before(wanted)):
+            self._refuse_expired(wanted)
+        return self._shown(rows, wanted, "time")
 
     def range(
         self,
@@ -54,7 +67,9 @@ class Series:
         channel: str | None = None,
     ) -> pd.DataFrame:
         wanted = self.wanted(device, channel, start, end)
-        return self._shown(self.store.read(wanted), wanted, "time", "value")
+        if not len(rows := self.store.read(wanted)):
+            self._refuse_expired(wanted)
+        return self._shown(rows, wanted, "time", "value")
 
     def buckets(
         self, every: Duration = "1h", start: Moment | None = None, end: Moment | None = None, device: str | None = None,
@@ -64,7 +79,10 @@ class Series:
         wanted = self.wanted(device, channel, start, end)
         bucket_of = self._bucketing(every, wanted)
         sums = self._sums(wanted, bucket_of)
-        sums = sums.set_column(2, "start", as_times(bucket_of(milliseconds(sums["start"]))))
+        starts = bucket_of(milliseconds(sums["start"]))
+        if every == WHOLE_RANGE and not start and len(sums):
+            starts[:] = milliseconds(sums["start"]).min() // DAY_MS * DAY_MS
+        sums = sums.set_column(2, "start", as_times(starts))
         totals = added_up(sums, UNIT[together:])
         mean = totals["sum"].to_numpy() / totals["count"].to_numpy()
         return self._shown(totals.set_column(totals.column_names.index("sum"), "mean", [mean]), wanted, "start")
@@ -81,7 +99,7 @@ class Series:
         def fit(rows: pa.Table, width_ms: int) -> tuple[np.ndarray, np.ndarray]:
             first = milliseconds(rows["start"])
             is_inside = (first >= wanted.start_ms) & (first + width_ms <= wanted.end_ms)
-            is_whole = is_inside & (bucket_of(first) == bucket_of(first + width_ms - 1))
+            is_whole = is_inside & np.equal(*bucket_of(np.append(first, first + width_ms - 1)).reshape(2, -1))
             return is_whole, ~is_whole & (first < wanted.end_ms) & (first + width_ms > wanted.start_ms)
 
         days = self.store.read_sums("daily", wanted._replace(start_ms=wanted.start_ms // DAY_MS * DAY_MS))
@@ -92,7 +110,8 @@ class Series:
         # A day that is not rolled up yet is read as it is, unless some of it lives on only in sums.
         parts, hours, unrolled = [days.filter(is_whole & ~pending)], [], days.filter(pending & ~has_expired)
         if len(split := days.filter(is_split & ~pending)):
-            hours.append(on_units(self.store.read_sums("hourly", around(split)), "start", split))
+            rows = self.store.read_sums("hourly", around(split))
+            hours.append(rows if len(split) == len(days) else on_units(rows, "start", split))
         if (pending & has_expired).any():
             fresh = fresh_sums(self.store, days.filter(pending & has_expired))
             parts.append(on_units(fresh["daily"], "start", days.filter(is_whole)))
@@ -102,15 +121,13 @@ class Series:
             parts.append(readings if len(unrolled) == len(days) else on_units(readings, "start", unrolled))
         for rows in hours:
             is_whole, is_split = fit(rows, HOUR_MS)
-            parts += [rows.filter(is_whole), *self._within(rows.filter(is_split), wanted)]
+            parts += [rows.filter(is_whole), *(self._within(rows.filter(is_split), wanted) if is_split.any() else ())]
         return pa.concat_tables(part.select([*UNIT, *SUMS]) for part in parts).filter(pc.field("count") > 0)
 
     def _within(self, hours: pa.Table, wanted: Wanted) -> list[pa.Table]:
         """The readings of these hours, read a run of hours at a time."""
         if hours["expired_to"].fill_null(0).to_numpy().any():
             raise SettingsError("Only hourly sums are left of that time; ask for whole hours of UTC.")
-        if not len(hours):
-            return []
         starts = np.unique(milliseconds(hours["start"]))
         runs = np.split(starts, np.flatnonzero(np.diff(starts) > DAY_MS) + 1)
         spans = (around(hours)._replace(start_ms=int(run[0]), end_ms=int(run[-1]) + HOUR_MS) for run in runs)
@@ -149,6 +166,11 @@ class Series:
         channel = rows["channel"].combine_chunks().dictionary_encode()
         units = pa.array([self.channels.get(name, {}).get("unit") for name in channel.dictionary.to_pylist()], TEXT)
         return rows.append_column("unit", units.take(channel.indices)).to_pandas(use_threads=False)
+
+    def _refuse_expired(self, wanted: Wanted) -> None:
+        days = self.store.read_sums("daily", wanted._replace(start_ms=wanted.start_ms // DAY_MS * DAY_MS))
+        if len(expired_of(days)):
+            raise SettingsError("The readings of that time have expired; ask for buckets, which their sums answer.")
 
     def _check_names(self, wanted: Wanted) -> None:
         known = self.store.latest(Wanted()) if wanted.device or wanted.channel else None

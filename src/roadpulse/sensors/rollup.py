@@ -11,7 +11,17 @@ import pyarrow.compute as pc
 from roadpulse.days import DAY_MS, milliseconds, split_by
 from roadpulse.errors import SettingsError
 from roadpulse.sensors.base import DAILY, HOURLY, UNIT, SeriesStore, Wanted
-from roadpulse.sensors.sums import around, fresh_sums, is_pending, months_of, on_units
+from roadpulse.sensors.sums import (
+    SUMS,
+    added_up,
+    around,
+    expired_of,
+    floored,
+    fresh_sums,
+    is_pending,
+    months_of,
+    on_units,
+)
 
 UNITS_AT_A_TIME = 20_000
 
@@ -39,6 +49,28 @@ def roll_up(store: SeriesStore, keep_readings: timedelta | None, keep_hourly: ti
                     check_lease()
                     done += _write(store, units, sums, read_us, readings_to, hours_to)
     return done
+
+
+def trim_expired_day(store: SeriesStore, before_ms: int) -> None:
+    """Take the hours before a moment out of the sums of its own day, where no readings are left to do that from."""
+    start_ms = before_ms // DAY_MS * DAY_MS
+    wanted = Wanted(None, None, start_ms, start_ms + DAY_MS)
+    if start_ms == before_ms or not len(expired_of(store.read_sums("daily", wanted))):
+        return
+    with store.steady():
+        days, now_us = expired_of(store.read_sums("daily", wanted)), time.time_ns() // 1000
+        hours = on_units(store.read_sums("hourly", wanted), "start", days)
+        is_gone = milliseconds(hours["start"]) < before_ms
+        store.write_sums("hourly", _emptied(hours.filter(is_gone)), now_us)
+        left = hours.filter(~is_gone)
+        left = _with(left, start=floored(left["start"], DAY_MS))
+        sums = added_up(pa.concat_tables(rows.select([*UNIT, *SUMS]) for rows in (left, _emptied(days))), UNIT)
+        store.write_sums("daily", days.drop_columns(list(SUMS)).join(sums, UNIT).select(DAILY.names), now_us)
+
+
+def _emptied(sums: pa.Table) -> pa.Table:
+    nothing = {"count": 0, "sum": 0.0, "min": np.inf, "max": -np.inf}
+    return _with(sums, **{name: np.full(len(sums), value) for name, value in nothing.items()})
 
 
 def describe_rollup(done: Counter[str]) -> str:

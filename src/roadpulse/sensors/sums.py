@@ -1,14 +1,15 @@
 """Count, sum, minimum and maximum, which add up from readings to hours, days and any longer bucket."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from roadpulse.days import DAY_MS, milliseconds
 from roadpulse.sensors.base import HOUR_MS, KEYS, LEVELS, UNIT, SeriesStore, Wanted
-from roadpulse.tables import TIME
+from roadpulse.tables import TEXT, TIME
 
 SUMS = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}
 WIDTH_MS = {"hourly": HOUR_MS, "daily": DAY_MS}
@@ -39,6 +40,14 @@ def is_pending(days: pa.Table) -> np.ndarray:
     return days["mark"].fill_null(0).to_numpy() != days["rolled"].fill_null(0).to_numpy()
 
 
+def expired_of(sums: pa.Table) -> pa.Table:
+    return sums.filter(pc.field("expired_to") > 0)
+
+
+def is_gone_by(devices: Collection[str], before_ms: int) -> pc.Expression:
+    return pc.field("device_id").isin(pa.array(devices, TEXT)) | (pc.field("time") < pa.scalar(1000 * before_ms, TIME))
+
+
 def on_units(rows: pa.Table, time_column: str, units: pa.Table) -> pa.Table:
     """The rows that lie on those units."""
     days = rows.append_column("day", floored(rows[time_column], DAY_MS))
@@ -54,7 +63,7 @@ def around(units: pa.Table) -> Wanted:
 
 def fresh_sums(store: SeriesStore, units: pa.Table) -> dict[str, pa.Table]:
     """Each level's sums of some daily rows' units as they are now. `expired_to` is the last arrival that they hold."""
-    expired = units.filter(units["expired_to"].fill_null(0).to_numpy() > 0)
+    expired = expired_of(units)
     hours = on_units(store.read_sums("hourly", around(expired)), "start", expired) if len(expired) else expired
     kept = {level: rows.select([*UNIT, *SUMS, "expired_to"]) for level, rows in (("hourly", hours), ("daily", expired))}
     parts = {level: [rows] for level, rows in kept.items()}

@@ -37,9 +37,15 @@ class Daemon:
     def process(self) -> psutil.Process | None:
         """Ids are used again, so a process is ours only if it carries the mark that it was started with."""
         with contextlib.suppress(psutil.Error, KeyError):
-            process = psutil.Process(self.record()["pid"])
-            if process.environ().get("ROADPULSE_MARK") == self.record()["mark"]:
-                return process
+            record = self.record()
+            process = psutil.Process(record["pid"])
+            try:
+                is_ours = process.environ().get("ROADPULSE_MARK") == record["mark"]
+            except psutil.AccessDenied:  # in a container even root may not read another user's environment
+                is_ours = (
+                    abs(process.create_time() - record["started"]) < 2 and process.status() != psutil.STATUS_ZOMBIE
+                )
+            return process if is_ours else None
         return None
 
     def start(self, launch: Launch, **facts: Any) -> None:
@@ -52,7 +58,8 @@ class Daemon:
                 list(map(str, launch.command)), stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/",
                 env={**inherited, **launch.environment, "ROADPULSE_MARK": mark}, start_new_session=True, **launch.user,
             )  # fmt: skip
-        self._record.write_text(json.dumps({"pid": self._child.pid, "mark": mark, **facts}))
+        started = psutil.Process(self._child.pid).create_time()
+        self._record.write_text(json.dumps({"pid": self._child.pid, "mark": mark, "started": started, **facts}))
 
     def wait_until(self, answers: Callable[[], bool], patience_s: float) -> None:
         deadline = time.monotonic() + patience_s

@@ -104,6 +104,14 @@ class Store(ABC):
     @abstractmethod
     def commit(self, notes: Notes) -> None: ...
 
+    @property
+    def holds_stale_rows(self) -> bool:
+        """Rows that no longer count, and that only a commit after `sweep_with` deletes."""
+        return False
+
+    def sweep_with(self, spark: SparkSession) -> None:  # noqa: B027 - a folder needs none
+        pass
+
     @abstractmethod
     def close(self) -> None: ...
 

@@ -26,6 +26,7 @@ ADDRESS = re.compile(
 )
 # The connector's own choice is two ciphers that current servers refuse.
 CIPHERS = "TLS_AES_256_GCM_SHA384,TLS_ECDHE_RSA_WITH_AES_256_GCM_SHA384,TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384"
+PROTOCOL = 4
 REQUEST_S = 60
 SCHEMA_PATIENCE_S = 30
 Outcome = TypeVar("Outcome")
@@ -99,9 +100,11 @@ class Access:
             return cluster.Cluster(
                 self.address.hosts, self.address.port, execution_profiles={cluster.EXEC_PROFILE_DEFAULT: profile},
                 auth_provider=self.user and auth.PlainTextAuthProvider(self.user, self.password),
-                ssl_context=self._tls(), protocol_version=4, connect_timeout=15, control_connection_timeout=15,
+                ssl_context=self._tls(), protocol_version=PROTOCOL, connect_timeout=15, control_connection_timeout=15,
             ).connect()  # fmt: skip
         except cluster.NoHostAvailable as problem:
+            if not isinstance(problem.errors, dict):  # it was reached, and every node was then passed over
+                raise ServerError(f"{self.name} has no live node in the datacenter {self.datacenter!r}.") from None
             cause = next(iter(problem.errors.values()), None)
             if "Authentication" in type(cause).__name__:
                 raise ServerError(
@@ -180,7 +183,8 @@ def _once_table_is_known(action: Callable[[], Outcome]) -> Outcome:
 
 def _certificates(truststore: str, password: str | None) -> str:
     """The Python driver cannot read Java's format, so Java's own tool spells the certificates out."""
-    keytool = Path(str(java_command())).resolve().with_name("keytool")
+    if not (keytool := Path(str(java_command())).resolve().with_name("keytool")).exists():
+        raise SetupError("Reading --cassandra-truststore takes Java's keytool; install Java 17.")
     command = [
         str(keytool),
         "-list",

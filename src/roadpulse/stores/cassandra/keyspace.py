@@ -3,18 +3,19 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import pyarrow as pa
 
 from roadpulse.days import milliseconds
 from roadpulse.errors import ServerError, SettingsError, StoreError
-from roadpulse.stores.cassandra.cluster import Access
+from roadpulse.stores.cassandra.cluster import PROTOCOL, Access
 from roadpulse.stores.cassandra.schema import META, quoted
 
 MOST_REPLICAS = 3
 IN_FLIGHT, BATCH_ROWS, PAGE_ROWS = 32, 100, 20_000
+WIRE_TYPES = {"varchar": "", "timestamp": ">i8", "bigint": ">i8", "int": ">i4", "double": ">f8"}
 
 
 class Keyspace:
@@ -58,29 +59,26 @@ class Keyspace:
         with self.errors_named():
             from cassandra import query  # noqa: PLC0415
 
-            def values(column: pa.ChunkedArray) -> list[Any]:
-                if pa.types.is_timestamp(column.type):
-                    return milliseconds(column).tolist()
-                listed = column.to_pylist(maps_as_pydicts="strict")
-                # A null would be written as a tombstone.
-                return (
-                    [query.UNSET_VALUE if value is None else value for value in listed] if column.null_count else listed
-                )
-
             def batches() -> Iterator[tuple[Any, None]]:
-                open_batches: dict[Any, Any] = {}
-                places = [rows.schema.names.index(name) for name in partition]
-                for row in zip(*map(values, rows.columns), strict=True):
-                    key = tuple([row[place] for place in places])
-                    if key not in open_batches:
-                        open_batches[key] = query.BatchStatement(query.BatchType.UNLOGGED)
-                    if len(open_batches[key].add(prepared, row + fixed)) == BATCH_ROWS:
-                        yield open_batches.pop(key), None
-                yield from ((batch, None) for batch in open_batches.values())
+                open_batches: dict[Any, tuple[Any, Any]] = {}
+                keys = zip(*(columns[names.index(name)] for name in partition), repeat(None))
+                for key, values in zip(keys, zip(*columns, strict=False), strict=False):
+                    batch, bound = open_batches.get(key) or open_batches.setdefault(
+                        key, (query.BatchStatement(query.BatchType.UNLOGGED), query.BoundStatement(prepared))
+                    )
+                    bound.values = values
+                    if len(batch.add(bound)) == BATCH_ROWS:
+                        yield open_batches.pop(key)[0], None
+                yield from ((batch, None) for batch, _ in open_batches.values())
 
             names, fixed = [*rows.schema.names, *constants], (*constants.values(), *[at_us] * bool(at_us))
             marks = f"({', '.join('?' * len(names))}){' USING TIMESTAMP ?' * bool(at_us)}"
             prepared = self._prepare(f"INSERT INTO {self[table]} ({quoted(*names)}) VALUES {marks}")
+            kinds, width = [column.type for column in prepared.column_metadata], rows.num_columns
+            columns: list[Iterable[Any]] = [*map(_serialised, rows.columns, kinds, repeat(query.UNSET_VALUE))]
+            columns += [
+                repeat(kind.serialize(value, PROTOCOL)) for kind, value in zip(kinds[width:], fixed, strict=True)
+            ]
             for _ in self._answers(batches()):
                 pass
 
@@ -146,3 +144,16 @@ class Keyspace:
                 f"--cassandra-replication: {wanted!r} is neither a number nor a list such as dc1:3,dc2:3."
             )
         return {datacenter or local: count for datacenter, _, count in pairs}
+
+
+def _serialised(column: pa.ChunkedArray, kind: Any, unset: object) -> list[Any]:
+    """As the driver would bind them one by one, which takes most of an insert's time. A null would be a tombstone."""
+    if column.null_count or kind.typename not in WIRE_TYPES:
+        values = column.to_pylist(maps_as_pydicts="strict")
+        return [unset if value is None else kind.serialize(value, PROTOCOL) for value in values]
+    if kind.typename == "varchar":
+        return column.cast(pa.binary()).to_numpy().tolist()
+    numbers = (milliseconds(column) if kind.typename == "timestamp" else column.to_numpy()).astype(
+        WIRE_TYPES[kind.typename]
+    )
+    return numbers.view(f"V{numbers.itemsize}").tolist()

@@ -4,7 +4,6 @@ import time
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ import pyarrow.compute as pc
 
 from roadpulse.days import DAY_MS, milliseconds
 from roadpulse.sensors.base import ARRIVED, HOUR_MS, KEYS, LEVELS, UNIT, VALUES, SeriesStore, Wanted
-from roadpulse.sensors.sums import floored, newest
+from roadpulse.sensors.sums import expired_of, floored, is_gone_by, newest, on_units
 from roadpulse.stores.cassandra.keyspace import Keyspace
 from roadpulse.stores.cassandra.leases import WriterLease
 from roadpulse.stores.cassandra.schema import META, SERIES_TABLES, quoted
@@ -120,9 +119,7 @@ class CassandraSeries(SeriesStore):
             return 0
         asked = [Wanted()] if sources else [Wanted(end_ms=before_ms), *map(Wanted, devices)]
         days = pa.concat_tables(self.read_sums("daily", wanted) for wanted in asked)
-        is_gone = pc.field("source_id").isin(pa.array(sources, pa.int64())) | (
-            pc.field("time") < pa.scalar(1000 * before_ms, TIME)
-        )
+        is_gone = is_gone_by(devices, before_ms) | pc.field("source_id").isin(pa.array(sources, pa.int64()))
         removed = 0
         touched: set[Any] = set()
         for unit in set(_keys(days, UNIT)):
@@ -141,7 +138,10 @@ class CassandraSeries(SeriesStore):
                 removed, touched = removed + len(gone), touched | {unit[:2]}
             if is_whole:
                 self.keyspace.run(f"DELETE FROM {self.sums['daily']} WHERE {OF_SERIES} AND start = ?", *unit)
-        for series in touched:
+        # The table of the latest is also the list of the series, which one that has wholly expired must stay in.
+        lasts = self._select(self.last, VALUES, f"{OF_SERIES} LIMIT 1", touched)
+        kept = lasts.filter(~is_gone_by(devices, before_ms))
+        for series in touched - set(_keys(on_units(kept, "time", expired_of(days)) if sources else kept, KEYS)):
             self.keyspace.run(f"DELETE FROM {self.last} WHERE {OF_SERIES}", *series)
             self._offer_latest(self.last_before(Wanted(*series)))
         return removed
@@ -153,8 +153,13 @@ class CassandraSeries(SeriesStore):
     def rollup_lease(self) -> Iterator[Callable[[], None]]:
         with self.keyspace.errors_named():
             lease = WriterLease(self.keyspace.session, self.keyspace[META], self.keyspace.name, row="rollup")
+
+        def check() -> None:
+            with self.keyspace.errors_named():
+                lease.save("")
+
         try:
-            yield partial(lease.save, "")
+            yield check
         finally:
             lease.release()
 

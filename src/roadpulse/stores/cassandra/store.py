@@ -107,14 +107,13 @@ class CassandraStore(Store):
             yield batch.select(chosen)
 
     def write(self, table: str, frame: DataFrame, days: Days = None, *, append: bool = False) -> None:
-        self.spark, key = frame.sparkSession, KEYS[table]
-        version = self._begin(table, days)
+        key, version = KEYS[table], self._begin(table, days)
         rows = frame.select(*SCHEMAS[table].names).withColumns({**bucket_columns(table), "version": F.lit(version)})
         if table == "traversals":  # they come by vehicle, and would reach each partition a row at a time
             rows = rows.repartition(*key.partition)
-        self.access.write(rows.sortWithinPartitions(*key.partition), table)
-        if table == "raw":
+        if table == "raw":  # first, since a failed write's rows are found through it
             self.access.write(rows.select(*BY_VEHICLE_DAY).distinct().sortWithinPartitions("day"), VEHICLE_DAYS)
+        self.access.write(rows.sortWithinPartitions(*key.partition), table)
         self.seen.committed = version
         if not self.has(table):
             self.seen.floors[table] = {OTHER_DAYS: version}
@@ -205,6 +204,13 @@ class CassandraStore(Store):
         if self.seen != self.saved:
             self._save(self.seen)
             self.saved = self.seen.copy()
+
+    @property
+    def holds_stale_rows(self) -> bool:
+        return any(days != [] for days in self.seen.unswept.values())
+
+    def sweep_with(self, spark: SparkSession) -> None:
+        self.spark = spark
 
     @contextmanager
     def _hold(self, brief: bool) -> Iterator[None]:

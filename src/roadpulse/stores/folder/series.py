@@ -1,5 +1,6 @@
 """Readings and their sums as Parquet files of one month each, sorted by series and time. A lock orders the writers."""
 
+import os
 import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -18,7 +19,7 @@ from roadpulse.days import DAY_MS, milliseconds, split_by
 from roadpulse.errors import StoreBusyError
 from roadpulse.files import replacing
 from roadpulse.sensors.base import ARRIVED, DAILY, KEYS, LEVELS, UNIT, VALUES, SeriesStore, Wanted
-from roadpulse.sensors.sums import around, floored, is_pending, months_of, newest, on_units
+from roadpulse.sensors.sums import around, expired_of, floored, is_gone_by, is_pending, months_of, newest, on_units
 from roadpulse.stores.folder import parts
 from roadpulse.tables import TIME
 
@@ -90,11 +91,7 @@ class FolderSeries(SeriesStore):
         if not self._folder(READINGS).exists():
             return 0
         is_theirs, removed = pc.field("device_id").isin(pa.array(devices, pa.string())), 0
-        is_gone = (
-            is_theirs
-            | (pc.field("time") < _time(before_ms))
-            | pc.field("source_id").isin(pa.array(sources, pa.int64()))
-        )
+        is_gone = is_gone_by(devices, before_ms) | pc.field("source_id").isin(pa.array(sources, pa.int64()))
         with self.lock:
             for file in self._files(READINGS):
                 if len(gone := _read(READINGS, [file], is_gone)):
@@ -106,7 +103,8 @@ class FolderSeries(SeriesStore):
                 for file in self._files(level):
                     self._keep(level, file, lambda rows: rows.filter(is_kept))  # noqa: B023 - it is called at once
             lasts = [newest(_read(READINGS, [file], columns=VALUES.names)) for file in self._files(READINGS)]
-            kept = self.latest(Wanted(start_ms=before_ms)).filter(~is_theirs)[: 0 if sources else None]
+            kept = self.latest(Wanted(start_ms=before_ms)).filter(~is_theirs)
+            kept = on_units(kept, "time", expired_of(self.read_sums("daily", Wanted()))) if sources else kept
             self._save("latest", self._path("latest", "all"), newest(pa.concat_tables([kept, *lasts])))
         return removed
 
@@ -167,11 +165,17 @@ class FolderSeries(SeriesStore):
         return self._folder(table) / f"{stem}.parquet"
 
     def _files(self, table: str, month: int | None = None) -> list[Path]:
-        return sorted(self._folder(table).glob(f"{'[!.]' if month is None else _name(month)}*.parquet"))
+        name = "" if month is None else _name(month)
+        return self._between(table, name, name or "z")
 
     def _within(self, table: str, wanted: Wanted) -> list[Path]:
         first, last = (str(np.datetime64(ms, "ms"))[:7] for ms in (wanted.start_ms, wanted.end_ms - 1))
-        return [file for file in self._files(table) if first <= file.name[:7] <= last]
+        return self._between(table, first, last)
+
+    def _between(self, table: str, first: str, last: str) -> list[Path]:
+        folder = self._folder(table)
+        names = sorted(os.listdir(folder)) if folder.exists() else []
+        return [folder / n for n in names if first <= n[:7] <= last and n.endswith(".parquet") and n[0] != "."]
 
 
 def _name(month: int) -> str:

@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import requests
-from paho.mqtt import client as mqtt
 
 import roadpulse
 from roadpulse.demo import HELSINKI, generate_fleet
-from roadpulse.live.listener import Subscription, listen
+from roadpulse.live.listener import Delivery, Subscription, listen
 from roadpulse.sensors.queries import Series
 from roadpulse.settings import Settings
 from roadpulse.stack.servers import Place
@@ -79,7 +78,7 @@ def _drain(topic: str, settings: Settings) -> list[float]:
     stopped, acknowledged, begun = threading.Event(), [], []
     acknowledge = Subscription.acknowledge
 
-    def noting(self: Subscription, batch: list[mqtt.MQTTMessage]) -> None:
+    def noting(self: Subscription, batch: list[Delivery]) -> None:
         acknowledge(self, batch)
         acknowledged.append((time.monotonic(), len(batch)))
         if sum(size for _, size in acknowledged) >= MESSAGES:

@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import pyarrow.compute as pc
@@ -51,7 +51,7 @@ def listen(
             tell(f"Listening to {', '.join(topics)} at {url} as {subscription.name}.")
             while not stopped.is_set():
                 if batch := subscription.take():
-                    parcel = reader.read(subscription.news_in(batch))
+                    parcel = reader.read([delivery.message for delivery in batch if delivery.message])
                     for reason in set(parcel.rejects["reason"].unique().to_pylist()) - told:
                         first = parcel.rejects.filter(pc.field("reason") == reason)["text"][0].as_py()
                         tell(f"The first message in rejects for {reason}: {first!r}")
@@ -85,6 +85,14 @@ def _post(inbox: Inbox, parcel: Parcel, tell: Callable[[str], None], stopped: th
     return True
 
 
+class Delivery(NamedTuple):
+    """paho's own messages are so large that holding a batch of them costs more than reading it."""
+
+    mid: int
+    qos: int
+    message: Message | None  # None if it is no news
+
+
 class Subscription:
     def __init__(
         self, url: str, topics: Sequence[str], settings: Settings, store: str, tell: Callable[[str], None]
@@ -113,7 +121,7 @@ class Subscription:
             raise SettingsError("Certificates take effect only with an mqtts:// address.")
         self.client.on_connect, self.client.on_subscribe = self._on_connect, self._on_subscribe
         self.client.on_message = self._on_message
-        self.held: list[mqtt.MQTTMessage] = []
+        self.held: list[Delivery] = []
         self.held_bytes, self.is_subscribed, self.was_connected, self.refusal = 0, False, False, ""
         self.is_resumed, self.outage = False, ""
         self.devices: dict[str, str] = {}
@@ -139,7 +147,7 @@ class Subscription:
         if self.refusal:
             raise ServerError(f"The broker at {self.url} {self.refusal}.")
 
-    def take(self) -> list[mqtt.MQTTMessage]:
+    def take(self) -> list[Delivery]:
         """What has come, as soon as no more follows at once: a broker may let only 20 go unacknowledged."""
         if not self.client.is_connected() or self.client.loop(0 if self.held else BATCH_S) or self.refusal:
             self._reconnect()
@@ -157,14 +165,9 @@ class Subscription:
         batch, self.held, self.held_bytes = self.held, [], 0
         return batch
 
-    def news_in(self, batch: list[mqtt.MQTTMessage]) -> list[Message]:
-        """Subscribing brings retained messages again, which would undo `forget`."""
-        news = (message for message in batch if not (message.retain and self.is_resumed and not message.dup))
-        return [Message(bytes(message.payload), self.device_of(topic := message.topic), topic) for message in news]
-
-    def acknowledge(self, batch: list[mqtt.MQTTMessage]) -> None:
-        for message in batch:
-            self.client.ack(message.mid, message.qos)
+    def acknowledge(self, batch: list[Delivery]) -> None:
+        for delivery in batch:
+            self.client.ack(delivery.mid, delivery.qos)
 
     def device_of(self, topic: str) -> str:
         """One level of the topic, or else those that the filter leaves open, or else all of it."""
@@ -209,7 +212,10 @@ class Subscription:
         self.is_subscribed = True
 
     def _on_message(self, _: mqtt.Client, __: Any, message: mqtt.MQTTMessage) -> None:
-        self.held.append(message)
+        # Subscribing brings retained messages again, which would undo `forget`.
+        is_old, topic = message.retain and self.is_resumed and not message.dup, message.topic
+        content = None if is_old else Message(bytes(message.payload), self.device_of(topic), topic)
+        self.held.append(Delivery(message.mid, message.qos, content))
         self.held_bytes += len(message.payload)
 
 

@@ -18,7 +18,7 @@ from roadpulse.routing.placing import place_fixes
 
 from harness import DATA, SHARED, print_table
 
-REPEATS = 5
+LEAST_CPU_S = 2.0  # about as long as a peer takes, so that both meet the same moods of the machine
 
 
 def against_peers(options: Namespace, work: Path) -> None:
@@ -63,9 +63,9 @@ def against_peers(options: Namespace, work: Path) -> None:
 def own_speed(traces: pd.DataFrame, source: Path) -> float:
     roads, seconds = roadpulse.load_roads(source), []
     lon, lat, time_ms = (np.array(column) for column in (traces.lon, traces.lat, (traces.time * 1000).astype("int64")))
-    for _ in range(REPEATS):
+    while len(seconds) < 5 or sum(seconds[1:]) < LEAST_CPU_S:
         started = time.process_time()
         tours = Tours(firsts(np.bincount(traces.trace)), time_ms, lon, lat, to_xyz(lon, lat), np.zeros(len(lon), bool))
         place_fixes(roads.graph, tours, Matcher().route(tours, roads))
         seconds.append(time.process_time() - started)
-    return len(traces) / float(np.median(seconds))
+    return len(traces) / float(np.mean(seconds[1:]))  # the first loads the kernels

@@ -51,17 +51,21 @@ def cells_near(row_first: Array, cell_column: Array, row: int, lon: float, radiu
     middle, reach = (lon + 180) / 360 * columns, (radius_m + SAMPLE_M / 2) / CELL_M
     if columns < 8 * reach:
         return low, high - low, high
-    west, east = math.floor(middle - reach) % columns, math.floor(middle + reach) % columns
-    first, last = first_at_least(cell_column, low, high, west), first_at_least(cell_column, low, high, east + 1)
+    west, east = math.floor(middle - reach), math.floor(middle + reach)
+    if west < 0 or east >= columns:
+        west, east = west % columns, east % columns
+    first = first_at_least(cell_column, low, high, west)
+    last = first if west <= east else low
+    while last < high and cell_column[last] <= east:
+        last += 1
     return first, last - first + (high - low if east < west else 0), high
 
 
 @lean_kernel
 def first_at_least(values: Array, low: int, high: int, wanted: int) -> int:
-    while low < high:
-        middle = (low + high) >> 1
-        if values[middle] < wanted:
-            low = middle + 1
-        else:
-            high = middle
-    return low
+    """Without branches, which a processor would guess wrong half the time."""
+    size = high - low
+    while size > 1:
+        half = size >> 1
+        low, size = low + half * (values[low + half - 1] < wanted), size - half
+    return low + (size == 1 and values[low] < wanted)

@@ -12,6 +12,7 @@ from roadpulse.routing.paths import Tours
 
 SPOT = np.dtype([("link", "i4"), ("along_m", "f8"), ("squared_m", "f8")], align=True)
 MOST_SPOTS = 16
+USUAL_M = 10.0  # most points lie this near a road, and a narrow search meets far fewer
 
 USUAL_NOISE_M = 8.0
 LEAST_NOISE_M = 4.0  # a road has a width, and a map its own errors
@@ -89,6 +90,7 @@ def _distances(graph: Graph, points: Tours, radius_m: float) -> Array:
 @lean_kernel
 def _distance_to_road(graph: Graph, tours: Tours, fix: int, radius_m: float, spots: Array) -> float:
     nearest = np.inf
-    for slot in range(find_spots(graph, tours, fix, radius_m, spots)):
-        nearest = min(nearest, spots[slot]["squared_m"])
+    for reach_m in (min(USUAL_M, radius_m), radius_m):
+        for slot in range(find_spots(graph, tours, fix, reach_m, spots) if nearest == np.inf else 0):
+            nearest = min(nearest, spots[slot]["squared_m"])
     return math.sqrt(nearest)

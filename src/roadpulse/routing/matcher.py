@@ -104,7 +104,7 @@ def _prepare_leg(
     seconds = (tours.time_ms[fix] - tours.time_ms[fix - 1]) / 1000 if c else 0.0
     nat_s = model.detour_s + model.detour_per_s * seconds
     density = 1 / (1 + (seconds / model.dense_s) ** 2)
-    beam, step_beam = model.beam + density * model.dense_beam, model.beam + density * model.dense_step
+    beam = model.beam + density * model.dense_beam
     targets, slowness = 0, 0.0
     for slot in range(found):
         spot = spots[slot]
@@ -126,7 +126,12 @@ def _prepare_leg(
         for s in range(sources):
             base = min(base, work.sources[s]["cost"])
         for s in range(sources):
-            work.sources[s]["cost"] = (work.sources[s]["cost"] - base) * nat_s
+            source = work.sources[s]
+            behind = source["cost"] - base
+            # A runner-up may stay as far behind as it is, but no fix is skipped to keep one.
+            is_skipping = source["state"] < columns[c - 1]["first"] < columns[c - 1]["end"]
+            source["cost"] = behind * nat_s
+            source["beam"] = nat_s * (model.beam if is_skipping else min(beam, model.beam + behind))
         # Breaking must never be a short cut: it costs more than any likely drive over the same distance.
         straight_m = distance(tours.xyz, states[leader]["fix"], tours.xyz, fix)
         guide_ms += min(straight_m / seconds, TOP_SPEED_MS) + model.brief_guide_ms / (
@@ -147,7 +152,7 @@ def _prepare_leg(
         search_radius_m(noise),
         guide_ms,
         beam * nat_s,
-        step_beam * nat_s,
+        model.beam * nat_s,
         give_up,
     ), base
 

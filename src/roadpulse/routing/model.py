@@ -16,7 +16,6 @@ class Model(NamedTuple):
     beam: float = 4.5
     dense_beam: float = 20.0  # more, where legs are short: parallel roads can take many fixes to tell apart
     dense_s: float = 15.0
-    dense_step: float = 1.0  # of that, what may be lost on one leg
     skip: float = 8.0
     u_turn: float = 7.0
     give_up: float = 7.0  # beyond the beam

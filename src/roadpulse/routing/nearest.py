@@ -7,13 +7,12 @@ import numpy as np
 from roadpulse.compiled import Array, Record, kernel, lean_kernel
 from roadpulse.geo import place_xyz
 from roadpulse.roads.network import Graph
-from roadpulse.routing.candidates import MOST_SPOTS, SPOT, find_spots
+from roadpulse.routing.candidates import MOST_SPOTS, SPOT, USUAL_M, find_spots
 from roadpulse.routing.paths import Tours
 from roadpulse.routing.placing import point_at
 
 # `other` is the same road the other way, where no heading told them apart. -1 is none.
 FOUND = np.dtype([("segment", "i8"), ("other", "i8"), ("metres", "f8"), ("heading", "f8")])
-USUAL_M = 10.0  # most points lie this near a road, and a narrow search meets far fewer
 
 
 @kernel

@@ -22,8 +22,11 @@ STATE = np.dtype(
         ("trail", "i4"), ("trail_size", "i4"),
     ]
 )  # fmt: skip
-# An earlier state as a start. Its cost is in seconds, and `reach_m` is how far it can have come.
-SOURCE = np.dtype([("cost", "f8"), ("seconds", "f8"), ("reach_m", "f8"), ("straight_m", "f8"), ("state", "i8")])
+# An earlier state as a start. Its cost is in seconds, and `reach_m` is how far it can have come. What comes from it is
+# kept if it is at most `beam` worse than the best.
+SOURCE = np.dtype(
+    [("cost", "f8"), ("beam", "f8"), ("seconds", "f8"), ("reach_m", "f8"), ("straight_m", "f8"), ("state", "i8")]
+)
 # `origin` is twice the source's number, plus one if it began by turning round.
 TARGET = np.dtype(
     [
@@ -69,38 +72,28 @@ class Leg(NamedTuple):
 @lean_kernel
 def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: Array, leg: Leg) -> float:
     """Leave the best arrival in each target, and return the best cost of all."""
-    best = np.inf
+    best = least_misfit = np.inf
     for t in range(leg.targets):
         work.target_of[work.targets[t]["segment"]] = t + 1
-        best = min(best, work.targets[t]["cost"])
+        best, least_misfit = min(best, work.targets[t]["cost"]), min(least_misfit, work.targets[t]["misfit"])
     size, beam, u_turn = 0, leg.beam, model.u_turn * leg.nat_s
     for origin in range(2 * leg.sources):
         source = work.sources[origin >> 1]
-        state = states[source["state"]]
-        edge, along, cost = state["edge"], state["along_m"], source["cost"] + (origin & 1) * u_turn
+        cost = source["cost"] + (origin & 1) * u_turn
+        if cost > min(best + source["beam"], leg.give_up):
+            continue
+        edge, along = states[source["state"]]["edge"], states[source["state"]]["along_m"]
         segment = graph.edge_segment[edge]
         if origin & 1:
             edge = segment = twin(graph, segment)
             along = graph.length_m[segment] - along
-        if segment < 0 or cost > min(worst_kept(work, leg, origin, best), leg.give_up):
+        if segment < 0:
             continue
         if work.target_of[segment]:
             best = min(best, _stay_on(graph, model, work, leg, origin, edge, along, cost))
         left = 1 - along / graph.length_m[segment]
         label = (cost + left * graph.cost_s[segment], left * graph.length_m[segment], left * graph.free_s[segment])
-        size = _spread(
-            graph,
-            model,
-            work,
-            xyz,
-            leg,
-            size,
-            edge,
-            -1,
-            origin,
-            label,
-            min(worst_kept(work, leg, origin, best), leg.give_up),
-        )
+        size = _spread(graph, model, work, xyz, leg, size, edge, -1, origin, label, (best, leg.give_up, least_misfit))
 
     limit = _worth_searching(work, leg, best + beam)
     while size and work.queue[0]["key"] <= limit:
@@ -110,9 +103,8 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
         if key != at["key"]:
             continue
         at["key"] = -1.0
-        # The runners-up are looked for near the fix. Far from it the beam would flood whole districts.
-        worst = worst_kept(work, leg, at["origin"], best)
-        if key > best + (worst - best) * max(1 - (key - at["cost"]) * leg.guide_ms / model.near_m, 0):
+        left_m = (key - at["cost"]) * leg.guide_ms
+        if key + least_misfit > best + _beam_at(model, work.sources[at["origin"] >> 1], left_m):
             continue
         segment = graph.edge_segment[edge]
         if work.target_of[segment]:
@@ -131,7 +123,7 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
             at["metres"] + graph.length_m[segment],
             float(at["free_s"] + graph.free_s[segment]),
         )
-        size = _spread(graph, model, work, xyz, leg, size, edge, edge, at["origin"], label, min(limit, worst))
+        size = _spread(graph, model, work, xyz, leg, size, edge, edge, at["origin"], label, (best, limit, least_misfit))
 
     for t in range(leg.targets):
         work.target_of[work.targets[t]["segment"]] = 0
@@ -140,7 +132,13 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
 
 @lean_kernel
 def worst_kept(work: Workspace, leg: Leg, origin: int, best: float) -> float:
-    return best + min(leg.beam, leg.step_beam + (work.sources[origin >> 1]["cost"] if origin >= 0 else 0.0))
+    return best + (work.sources[origin >> 1]["beam"] if origin >= 0 else leg.step_beam)
+
+
+@lean_kernel
+def _beam_at(model: Model, source: Record, left_m: float) -> float:
+    """The runners-up are looked for near the fix. Far from it the beam would flood whole districts."""
+    return source["beam"] * max(1 - left_m / model.near_m, 0)
 
 
 @lean_kernel
@@ -191,23 +189,28 @@ def _haste(model: Model, leg: Leg, source: Record, metres: float, free_s: float)
 @lean_kernel
 def _spread(
     graph: Graph, model: Model, work: Workspace, xyz: Array, leg: Leg, size: int,
-    edge: int, parent: int, origin: int, label: tuple[float, float, float], limit: float,
+    edge: int, parent: int, origin: int, label: tuple[float, float, float], bounds: tuple[float, float, float],
 ) -> int:  # fmt: skip
-    """Queue the edges that follow `edge`, whose end was reached with the cost, metres and free time in `label`."""
-    cost, metres, free_s = label
+    """Queue the edges that follow `edge`, whose end was reached with the cost, metres and free time in `label`.
+
+    `bounds` holds the best arrival so far, the highest key that is of use, and the least that any target adds.
+    """
+    (cost, metres, free_s), (best, limit, least_misfit), source = label, bounds, work.sources[origin >> 1]
     first, end = graph.turn_first[edge], graph.turn_first[edge + 1]
-    if first == end:
+    if first == end or cost > limit:
         return size
     left_m = max(distance(graph.start_xyz, graph.edge_segment[graph.turn_edge[first]], xyz, leg.fix) - leg.radius_m, 0)
-    if metres + left_m > work.sources[origin >> 1]["reach_m"]:
-        return size
+    hurry = _haste(model, leg, source, metres + left_m, free_s)  # it can only grow from here
+    limit = min(limit, best + _beam_at(model, source, left_m) - least_misfit) - hurry
+    left_s = left_m / leg.guide_ms
     for turn in range(first, end):
         turn_s = graph.turn_cost_s[turn]
         arrival = cost + (turn_s if turn_s >= 0 else model.u_turn * leg.nat_s)
-        key = np.float32(arrival + left_m / leg.guide_ms)
+        key = np.float32(arrival + left_s)
+        if key > limit or size == len(work.queue):
+            continue
         to = work.labels[graph.turn_edge[turn]]
-        is_better = to["leg"] != leg.number or (to["key"] >= 0 and arrival < to["cost"])
-        if is_better and key <= limit and size < len(work.queue):
+        if to["leg"] != leg.number or (to["key"] >= 0 and arrival < to["cost"]):
             to["cost"], to["key"], to["metres"], to["free_s"] = arrival, key, metres, free_s
             to["parent"], to["origin"], to["leg"] = parent, origin, leg.number
             size = heap.push(work.queue, size, float(key), graph.turn_edge[turn])

@@ -50,7 +50,7 @@ def small_run(_: Namespace, work: Path) -> None:
 
 
 def growth(_: Namespace, work: Path) -> None:
-    """A generated day, repeated on later days: by as many vehicles, or all by one."""
+    """A generated day, repeated on later days: by as many vehicles, or all by one. Then a drive that never stops."""
     day, rows = generate_fleet(roadpulse.load_roads(HELSINKI), 44).fixes.to_pandas(), []
     turn = pd.factorize(day.vehicle_id)[0]
     for name, copies, by_one in (("fleet", 10, False), ("fleet", 100, False), ("one vehicle", 102, True)):
@@ -61,10 +61,30 @@ def growth(_: Namespace, work: Path) -> None:
             day.assign(vehicle_id=vehicle, time=day.time + pd.to_timedelta(days, "D")).to_parquet(
                 folder / f"{copy}.parquet"
             )
-        result = run(folder, HELSINKI, folder / ".store")
-        fixes = json.loads((folder / ".store/run.json").read_text())["rows_in"]
-        rows.append([name, f"{fixes:,}", round(result.seconds), *np.round(result[1:4], 2)])
+        rows.append([name, *_costs(folder, HELSINKI)])
+    rows.append(["one tour", *_costs(_write_laps(work / "laps"), _write_grid(work / "grid.osm.pbf", 20))])
     print_table(["Input", "Fixes", "Seconds", "Peak GB", "Driver GB", "Largest worker GB"], rows)
+
+
+def _costs(logs: Path, source: Path) -> list[object]:
+    result = run(logs, source, logs / ".store")
+    fixes = json.loads((logs / ".store/run.json").read_text())["rows_in"]
+    return [f"{fixes:,}", round(result.seconds), *np.round(result[1:4], 2)]
+
+
+def _write_laps(folder: Path) -> Path:
+    """Round a square of the grid, with a fix every second."""
+    rng, corners = np.random.default_rng(1), {"lon": [2, 12, 12, 2], "lat": [2, 2, 12, 12]}
+    folder.mkdir()
+    for part, seconds in enumerate(np.arange(10_000_000).reshape(10, -1)):
+        place = {
+            axis: rng.normal(np.interp(seconds / 113, range(4), at, period=4), 0.03) * GRID_DEGREES
+            for axis, at in corners.items()
+        }
+        pd.DataFrame({"vehicle_id": "one", "time": 1_700_000_000 + seconds, **place}).to_parquet(
+            folder / f"{part}.parquet"
+        )
+    return folder
 
 
 def large_map(_: Namespace, work: Path) -> None:

@@ -142,24 +142,14 @@ def test_a_server_that_dies_fails_the_run_and_the_store_keeps_its_result(spark, 
 
 
 def test_a_server_that_is_down_or_wrong_is_named_before_any_work(server, town, tiny, command):
-    def error(url, roads, *more):
-        result = command(
-            "run",
-            "log.csv",
-            "--map",
-            roads,
-            "--store",
-            "out",
-            "--router",
-            "graphhopper",
-            "--graphhopper-url",
-            url,
-            *more,
-        )
+    def error(url, roads, *more, logs="log.csv"):
+        routing = "--router", "graphhopper", "--graphhopper-url", url
+        result = command("run", logs, "--map", roads, "--store", "out", *routing, *more)
         assert (result.code, (tiny / "out").exists()) == (2, False)
         return result.error
 
     assert "does not answer" in error(f"http://127.0.0.1:{free_ports(1)[0]}", town)
-    assert "another map" in error(server, street((10, 50)).save(tiny / "far.osm"))
+    log(drive((0, 0), (1500, 0)), origin=(10, 50)).to_csv("far.csv", index=False)
+    assert "another map" in error(server, street((10, 50)).save(tiny / "far.osm"), logs="far.csv")
     assert "another map" in error(server, Sketch().way("Lane", (0, 1000), (900, 1000)).save(tiny / "near.osm"))
     assert "Available profiles: [car]" in error(server, town, "--graphhopper-profile", "truck")

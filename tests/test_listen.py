@@ -108,6 +108,21 @@ def test_kill_9_and_a_broker_restart_lose_nothing_and_double_nothing(broker, eit
         assert (store.notes()["layers"]["ingest"]["rows"], list(store.inbox.names())) == ({"kept": 6000}, [])
 
 
+@pytest.mark.parametrize(("count", "size"), [(5000, 10), (100, 200_000)])
+def test_a_backlog_is_taken_in_bounded_batches(broker, monkeypatch, count, size):
+    monkeypatch.setattr(listener, "BATCH_S", 60)
+    monkeypatch.setattr(listener, "LULL_S", 0.3)
+    subscription = listener.Subscription(f"mqtt://127.0.0.1:{broker.port}", ["fleet/+"], Settings(), "out", print)
+    subscription.connect()
+    publish.multiple([("fleet/x", b"0" * size, 1, False)] * count, "127.0.0.1", broker.port)
+    sizes = []
+    while sum(sizes) < count:
+        subscription.acknowledge(batch := subscription.take())
+        sizes.append(len(batch))
+    subscription.client.disconnect()
+    assert (sum(sizes), max(sizes)) == (count, min(listener.BATCH_MESSAGES, listener.BATCH_BYTES // size + 1))
+
+
 @pytest.mark.long
 def test_while_cassandra_is_down_the_broker_keeps_the_messages(broker):
     with (

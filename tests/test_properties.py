@@ -3,9 +3,12 @@
 import csv
 import io
 import json
+from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
@@ -15,6 +18,8 @@ from roadpulse.days import DAY_MS
 from roadpulse.errors import InputError
 from roadpulse.geo import to_xyz
 from roadpulse.inputs.rows import Reading
+from roadpulse.layers import batches, clean, jams, tours
+from roadpulse.layers.blobs import gather
 from roadpulse.live.messages import Message, MessageReader
 from roadpulse.measures import sums
 from roadpulse.periods import cells_of
@@ -24,8 +29,10 @@ from roadpulse.routing.paths import MATCHED, Tours
 from roadpulse.routing.placing import place_fixes
 from roadpulse.routing.timing.habits import no_habits
 from roadpulse.routing.timing.sharing import share_time
+from roadpulse.tables import SCHEMAS
 from roadpulse.tracks.cleaning import KEPT, clean_days
 from roadpulse.tracks.cutting import cut_tracks
+from roadpulse.tracks.queues import EVENT
 
 from builders import Sketch, degrees, in_folder, joined, log, read_files
 
@@ -77,8 +84,8 @@ def test_each_fix_is_in_a_tour_a_stop_or_alone_and_none_of_those_overlap(walk, t
 @given(walks)
 def test_a_path_is_unbroken_and_its_times_and_fixes_add_up(grid, walk):
     roads, (time_ms, lon, lat, xyz, _, _) = roadpulse.load_roads(grid), cleaned(walk)
-    tours = Tours(firsts(np.array([len(lon)])), time_ms, lon, lat, xyz, np.zeros(len(lon), bool))
-    paths, rows, status = place_fixes(roads.graph, tours, Matcher().route(tours, roads))
+    tour = Tours(firsts(np.array([len(lon)])), time_ms, lon, lat, xyz, np.zeros(len(lon), bool))
+    paths, rows, status = place_fixes(roads.graph, tour, Matcher().route(tour, roads))
     assert np.array_equal(rows, np.flatnonzero(status == MATCHED))
     habits = no_habits(roads.graph)
     for values in habits:
@@ -154,6 +161,29 @@ def test_no_message_is_lost_or_costs_another(payloads):
     )
     assert "good" in parcel.raw["vehicle_id"].to_pylist()
     assert len(parcel.raw) + len(parcel.rejects) + len(parcel.readings) >= len(payloads) + 1
+
+
+@seeded
+@given(st.lists(walks, min_size=1, max_size=3), st.integers(1, 9), st.sampled_from([180.0, 6000.0]))
+def test_fixes_tours_and_stops_do_not_depend_on_where_batches_end(monkeypatch, fleet_walks, rows, threshold_s):
+    def through(work, table, size):
+        with monkeypatch.context() as patch:
+            patch.setattr(batches, "BATCH_ROWS", size)
+            patch.setattr(jams, "BATCH_ROWS", size)
+            parts = list(work(table.combine_chunks().to_batches(size)))
+        names = {name for part in parts for name in part} - {"counts"}
+        found = {name: pa.concat_tables(part[name] for part in parts if name in part) for name in names}
+        if blocks := found.pop("events", None):
+            events = np.concatenate(list(gather(blocks.to_batches(), EVENT)))
+            found["events"] = sorted(event.tobytes() for event in events)
+        return found, sum((Counter(part.get("counts")) for part in parts), Counter())
+
+    raw = joined([log(walk, str(number)) for number, walk in enumerate(fleet_walks)])
+    table = pa.Table.from_pandas(raw.sort_values(list(raw)), pa.schema(list(SCHEMAS["raw"])[:4]), preserve_index=False)
+    whole = through(clean._clean_vehicles, table, 1000)
+    assert through(clean._clean_vehicles, table, rows) == whole
+    cut, fixes = partial(tours._cut, threshold_s, 1), whole[0]["fixes"]
+    assert through(cut, fixes, rows) == through(cut, fixes, 1000)
 
 
 @settings(seeded, max_examples=2, phases=[Phase.generate])

@@ -26,6 +26,12 @@ from servers import free_ports, new_place, running, shared, stand_in
 
 ELASTICSEARCH = Artifact("org.elasticsearch.distribution.integ-test-zip", "elasticsearch", "8.19.0", "zip")
 PASSWORD = "hush-hush"
+# A user with the role that the docs ask for, and no more.
+EXPORTER = {
+    "roles.yml": "exporter:\n  indices: [{names: ['roadpulse*'], privileges: [all]}]",
+    "users": f"exporter:{PASSWORD}",
+    "users_roles": "exporter:exporter",
+}
 CA_FILES = {}
 
 
@@ -59,6 +65,8 @@ def elasticsearch():
     """Elastic's own build, which turns on TLS by itself, asks for a password and has no geo_shape."""
     with new_place() as place:
         home = unpack_search_server(place, ELASTICSEARCH)
+        for name, line in EXPORTER.items():
+            (home / "config" / name).write_text(line + "\n")
         launch = launch_search_server(place, home, "elasticsearch", "ES")
         subprocess.run(
             ["bash", home / "bin/elasticsearch-keystore", "add", "-xf", "bootstrap.password"],
@@ -79,7 +87,7 @@ def elasticsearch():
 def export(spark, fleet, tmp_path):
     def run(url, **settings):
         signing_in = {
-            "elasticsearch_user": "elastic",
+            "elasticsearch_user": "exporter",
             "elasticsearch_password": PASSWORD,
             "elasticsearch_ca_file": CA_FILES.get(url),
         }

@@ -1,6 +1,7 @@
 """Questions about readings, held against pandas; and what a roll-up may and may not change."""
 
 import inspect
+from contextlib import ExitStack, suppress
 from datetime import timedelta
 
 import numpy as np
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import roadpulse
-from roadpulse.errors import RoadpulseError
+from roadpulse.errors import RoadpulseError, StoreBusyError
 from roadpulse.pipeline.folding import open_for_live_rows
 from roadpulse.sensors.base import Wanted
 from roadpulse.sensors.queries import Series
@@ -19,7 +20,7 @@ from roadpulse.stores.cassandra.series import CassandraSeries
 from roadpulse.tables import SERIES
 
 from builders import opened
-from servers import eventually, shared
+from servers import background, eventually, shared
 
 KEYS = ["device_id", "channel"]
 BEGUN = pd.Timestamp("2024-03-29 20:00Z")  # over the end of a month, and the night in which Berlin's clocks go forward
@@ -177,6 +178,34 @@ def test_one_copy_rolls_up_at_a_time(store, either, command):
     assert "20 rolled up." in command("rollup", "--store", either).out
     assert "--keep-readings" in command("rollup", "--store", either, "--keep-hourly", "30d").error
     assert "less than a day" in command("rollup", "--store", either, "--keep-readings", "6m").error
+
+
+def test_a_copy_that_keeps_running_waits_its_turn_and_rolls_up_late_readings(tmp_path):
+    said, folder = tmp_path / "said", tmp_path / "store"
+    with opened(folder) as store:
+        open_for_live_rows(store)
+
+        def add(rows):
+            store.series.add(pa.Table.from_pandas(rows.assign(source_id=1), SERIES))
+
+        add(readings(1))
+        with background("rollup", "--store", folder, "--every", "1s", log=said) as copy:
+            eventually(lambda: "20 rolled up" in said.read_text())
+            with ExitStack() as held:
+                eventually(lambda: _enters(held, store.series.rollup_lease()))
+                add(readings(2, 3))
+                eventually(lambda: "Another copy" in said.read_text())
+                assert "3 rolled up" not in said.read_text()
+            eventually(lambda: "3 rolled up" in said.read_text())
+            copy.terminate()
+            assert copy.wait(30) == 0
+
+
+def _enters(stack, lease):
+    with suppress(StoreBusyError):
+        stack.enter_context(lease)
+        return True
+    return False
 
 
 def test_another_copy_takes_over_from_one_that_died_on_another_host(emptied, monkeypatch):

@@ -1,9 +1,11 @@
 """Look at a sample of the input: where it lies, and whether it makes sense."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tzfpy
@@ -33,28 +35,35 @@ class Glance(NamedTuple):
 
 
 def glance(sources: Sequence[Source], reading: Reading) -> Glance:
-    """Positions from the start of some files, without Spark."""
-    is_whole, counts, by_file = len(sources) <= GLANCE_FILES, Counter[str](), {}
-    found = {name: [SCHEMAS[name].empty_table()] for name in ("raw", "rejects")}
+    """Positions from the start of some files, without Spark. One file's rows are held at a time."""
+    is_whole, counts, samples, sizes = len(sources) <= GLANCE_FILES, Counter[str](), {}, {}
+    examples = [SCHEMAS["rejects"].empty_table()]
     for source in sources[:: -(-len(sources) // GLANCE_FILES)]:
-        rows, earlier = 0, len(found["raw"])
+        rows, parts = 0, [np.empty((2, 0))]
         for tables in read_source(source, reading):
             if rows > GLANCE_ROWS / min(len(sources), 10):
                 is_whole = False
                 break
-            for name in found.keys() & tables.keys():
-                found[name].append(tables[name])
+            if "raw" in tables:
+                parts.append(np.array([tables["raw"][axis].to_numpy() for axis in Sample._fields]))
+            if "rejects" in tables:
+                examples.append(tables["rejects"].take(np.unique(tables["rejects"]["reason"], return_index=True)[1]))
             counts.update(tables["counts"])
             rows += sum(count for name, count in tables["counts"].items() if not name.isdigit())
-        by_file[source.name] = _sample([found["raw"][0], *found["raw"][earlier:]], SAMPLE_SIZE // GLANCE_FILES)
+        positions = np.hstack(parts)
+        samples[source.name], sizes[source.name] = _spread(positions, SAMPLE_SIZE), positions.shape[1]
     if is_whole or (not counts[KEPT] + counts[READINGS_ONLY] and sum(counts[name] for name in MISREAD) > SAMPLE_SIZE):
-        check_rejects(counts, lambda: pa.concat_tables(found["rejects"]))
-    return Glance(_sample(found["raw"], SAMPLE_SIZE), by_file, is_whole)
+        check_rejects(counts, lambda: pa.concat_tables(examples))
+    share = SAMPLE_SIZE / max(sum(sizes.values()), 1)
+    pooled = np.hstack([_spread(own, math.ceil(share * sizes[name])) for name, own in samples.items()])
+    by_file = {name: Sample(*_spread(own, SAMPLE_SIZE // GLANCE_FILES)) for name, own in samples.items()}
+    return Glance(Sample(*pooled), by_file, is_whole)
 
 
-def _sample(parts: Sequence[pa.Table], size: int) -> Sample:
-    raw = pa.concat_tables(parts)
-    return Sample(*(raw[axis].to_numpy()[:: max(len(raw) // size, 1)] for axis in ("lon", "lat")))
+def _spread(positions: Array, size: int) -> Array:
+    """At most that many of the columns, evenly."""
+    count = positions.shape[1]
+    return positions.take(np.linspace(0, count - 1, min(size, count), dtype=int), axis=1)
 
 
 def check_rejects(counts: Mapping[str, int], examples: Callable[[], pa.Table]) -> None:

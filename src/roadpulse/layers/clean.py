@@ -17,7 +17,7 @@ from roadpulse.compiled import Array
 from roadpulse.days import Days
 from roadpulse.errors import InputError
 from roadpulse.geo import to_xyz
-from roadpulse.layers.batches import group_firsts, numbers, timestamps, whole_groups
+from roadpulse.layers.batches import group_firsts, numbers, rebatch, timestamps, whole_groups
 from roadpulse.layers.passes import Pass, Result, Tables, run_pass
 from roadpulse.layers.tracks import Together, arrange, as_track_rows, with_clock
 from roadpulse.limits import MOST_DAILY_FIXES
@@ -94,9 +94,16 @@ def _mend_seams(seams: DataFrame) -> Pass:
 
 def _clean_vehicles(batches: Batches) -> Iterator[Tables]:
     counts: Counter[str] = Counter()
-    for batch in whole_groups(_clean_days(counts, batches), "vehicle_id"):
+    for batch in rebatch(_clean_days(counts, batches), _last_cut_between_seams):
         yield {"fixes": _as_table(_mend(counts, batch)), "seams": _as_table(batch.filter(batch["is_seam"]))}
     yield {"counts": counts}
+
+
+def _last_cut_between_seams(batch: pa.RecordBatch) -> int:
+    """So that a vehicle with years of fixes is never held whole."""
+    is_inner = ~numbers(batch, "is_seam")
+    inside_a_day = np.flatnonzero(is_inner[1:] & is_inner[:-1]).max(initial=-1) + 1
+    return int(max(inside_a_day, group_firsts(batch, "vehicle_id")[-2]))
 
 
 def _clean_where_they_lie(batches: Batches) -> Iterator[Tables]:

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from roadpulse.compiled import Array
-from roadpulse.layers.batches import timestamps
+from roadpulse.layers.batches import BATCH_ROWS, timestamps
 from roadpulse.layers.blobs import deal, gather
 from roadpulse.layers.passes import Pass, Tables, run_pass
 from roadpulse.mapping import Batches
@@ -24,24 +24,32 @@ SLAB_MS = 4 * 3_600_000
 FOUND = pa.schema({"vehicle": LONG, "start": TIME})
 
 
-def deal_events(vehicle: Array, cut: Cut, time_ms: Array, xyz: Array, pace_s: Array, tasks: int) -> pa.RecordBatch:
-    """Each goes to every slab of time that has halts on which it may bear. `vehicle` holds each fix's hash."""
-    stops, way, seconds = cut.stops, np.diff(xyz, axis=0), np.diff(time_ms) / 1000
+def deal_events(
+    vehicle: Array, cut: Cut, time_ms: Array, xyz: Array, pace_s: Array, tasks: int
+) -> Iterator[pa.RecordBatch]:
+    """`vehicle` holds each fix's hash. Moves take many times the room of their fixes, so they come in parts."""
+    stops = cut.stops
     is_seen = ~np.isnan(cut.stop_heading[:, 0] + pace_s[stops.last]) & ~cut.stop_is_silent
     halt = np.flatnonzero(is_seen & (stops.end_ms - stops.start_ms <= queues.LONGEST_HALT_MS))
-    metres = np.sqrt(np.einsum("ij,ij->i", way, way))
-    is_brisk = (seconds <= RESOLVING_PACE_S) & (metres > queues.SLOWEST_MOVE_MS * seconds)
-    move = np.flatnonzero(is_brisk & (metres <= queues.LONGEST_MOVE_M) & cut.is_driving[1:])
-    pairs = {
-        "vehicle": (vehicle[stops.first[halt]], vehicle[move]),
-        "start_ms": (stops.start_ms[halt], time_ms[move]),
-        "end_ms": (stops.end_ms[halt], time_ms[move + 1]),
-        "at": (cut.stop_xyz[halt], xyz[move] + way[move] / 2),
-        "way": (cut.stop_heading[halt], way[move]),
-        "pace_s": (pace_s[stops.last[halt]], np.full(len(move), np.nan)),
-    }
-    events = {name: np.concatenate(pair) for name, pair in pairs.items()}
-    around_ms = np.repeat([STAND_WINDOW_MS, 0], [len(halt), len(move)])
+    yield _deal_to_slabs(
+        tasks, STAND_WINDOW_MS, vehicle=vehicle[stops.first[halt]], start_ms=stops.start_ms[halt],
+        end_ms=stops.end_ms[halt], at=cut.stop_xyz[halt], way=cut.stop_heading[halt], pace_s=pace_s[stops.last[halt]],
+    )  # fmt: skip
+    for first in range(0, len(time_ms) - 1, BATCH_ROWS):
+        rows = slice(first, first + BATCH_ROWS + 1)
+        way, seconds = np.diff(xyz[rows], axis=0), np.diff(time_ms[rows]) / 1000
+        metres = np.sqrt(np.einsum("ij,ij->i", way, way))
+        is_brisk = (seconds <= RESOLVING_PACE_S) & (metres > queues.SLOWEST_MOVE_MS * seconds)
+        legs = np.flatnonzero(is_brisk & (metres <= queues.LONGEST_MOVE_M) & cut.is_driving[rows][1:])
+        move, way = first + legs, way[legs]
+        yield _deal_to_slabs(
+            tasks, 0, vehicle=vehicle[move], start_ms=time_ms[move], end_ms=time_ms[move + 1],
+            at=xyz[move] + way / 2, way=way, pace_s=np.full(len(move), np.nan),
+        )  # fmt: skip
+
+
+def _deal_to_slabs(tasks: int, around_ms: int, **events: Array) -> pa.RecordBatch:
+    """Each goes to every slab of time that has halts on which it may bear."""
     first, last = ((events["start_ms"] + shift) // SLAB_MS for shift in (-around_ms - LONGEST_JAM_MS, around_ms))
     slab, row = ranges(first, last - first + 1), np.repeat(np.arange(len(first)), last - first + 1)
     return deal(EVENT, slab, tasks, slab=slab, **{name: values[row] for name, values in events.items()})

@@ -59,6 +59,7 @@ def _match(roads_file: Shipped, router: Router, costs: SharedArrays | None, batc
         roads = replace(roads, graph=roads.graph._replace(**costs.arrays()))
     for batch in rebatch(batches, _last_tour):
         heads, fixes, tours = _gather_tours(batch)
+        del batch  # one tour may hold millions of rows
         paths, rows, status = place_fixes(roads.graph, tours, router.route(tours, roads))
         tour_of = np.repeat(np.arange(len(heads)), np.diff(tours.first))
         fixes = fixes.set_column(fixes.schema.get_field_index("tour_id"), "tour_id", heads["tour_id"].take(tour_of))
@@ -87,7 +88,7 @@ def _gather_tours(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch
     spans = zip(begins, limits, numbers(heads, "last_ms"), strict=False)
     sizes = np.array([np.searchsorted(time_ms[begin:limit], last, "right") for begin, limit, last in spans], np.int64)
     heads, begins, sizes = heads.filter(sizes > 1), begins[sizes > 1], sizes[sizes > 1]
-    fixes, first = batch.take(ranges(begins, sizes)), firsts(sizes)
+    fixes, first = batch.drop_columns(["last_ms", "start_ms", "end_ms"]).take(ranges(begins, sizes)), firsts(sizes)
 
     time_ms, lon, lat = (numbers(fixes, name) for name in ("time_ms", "lon", "lat"))
     inferred = find_silences(numbers(fixes, "gap_s"), numbers(fixes, "pace_s"), SHORTEST_SILENCE_S)
@@ -98,7 +99,7 @@ def _gather_tours(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatch
     ):
         moved = (time_ms[fix] == numbers(heads, planned)) & (time_ms[fix] != numbers(heads, moment))
         time_ms[fix[moved]], inferred[leg[moved]] = numbers(heads, moment)[moved], True
-    return heads, fixes, Tours(first, time_ms, lon, lat, to_xyz(lon, lat), inferred)
+    return heads, fixes.drop_columns(["gap_s", "pace_s"]), Tours(first, time_ms, lon, lat, to_xyz(lon, lat), inferred)
 
 
 def _unmatched(fixes: pa.RecordBatch, status: Array) -> pa.Table:

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from roadpulse.compiled import Array
 from roadpulse.geo import to_lon_lat, to_xyz
 from roadpulse.layers import jams
-from roadpulse.layers.batches import group_firsts, numbers, text_hashes, timestamps, whole_groups
+from roadpulse.layers.batches import group_firsts, numbers, rebatch, text_hashes, timestamps
 from roadpulse.layers.blobs import BLOCKS
 from roadpulse.layers.passes import Result, Tables, run_pass
 from roadpulse.layers.tracks import Together, arrange_fixes, with_clock
@@ -21,7 +21,8 @@ from roadpulse.mapping import Batches
 from roadpulse.roads.arrays import split_mix
 from roadpulse.spark import shuffle_tasks
 from roadpulse.tables import LONG, SCHEMAS
-from roadpulse.tracks.cutting import Cut, cut_tracks
+from roadpulse.tracks.cutting import LONGEST_SILENT_STOP_S, Cut, cut_tracks
+from roadpulse.tracks.standstills import find_silences
 
 STOP_KINDS = ["standstill", "silent"]
 HASHED_STOPS = SCHEMAS["stops"].append(pa.field("vehicle", LONG))
@@ -79,17 +80,26 @@ def count_cut(tours: DataFrame, stops: DataFrame, jammed: DataFrame) -> dict[str
 
 
 def _cut(threshold_s: float, tasks: int, batches: Batches) -> Iterator[Tables]:
-    for batch in whole_groups(with_clock(batches), "vehicle_id"):
+    for batch in rebatch(with_clock(batches), partial(_last_fresh_start, threshold_s)):
         columns = [numbers(batch, name) for name in ("time_ms", "lon", "lat", "gap_s", "pace_s")]
         time_ms, lon, lat, gap_s, pace_s = columns
-        first, xyz, vehicle = group_firsts(batch, "vehicle_id"), to_xyz(lon, lat), batch["vehicle_id"]
-        cut, hashes = cut_tracks(first, time_ms, xyz, gap_s, pace_s, threshold_s), text_hashes(vehicle)
+        first, vehicle = group_firsts(batch, "vehicle_id"), batch["vehicle_id"]
+        del batch  # one track may hold millions of rows
+        xyz, hashes = to_xyz(lon, lat), text_hashes(vehicle)
+        cut = cut_tracks(first, time_ms, xyz, gap_s, pace_s, threshold_s)
         yield {
             "tours": _tours(vehicle, cut, time_ms, columns),
             "stops": _stops(vehicle, cut).append_column("vehicle", [hashes[cut.stops.first]]),
-            "events": pa.table(jams.deal_events(hashes, cut, time_ms, xyz, pace_s, tasks)),
-            "counts": {"rows": len(batch), "lone": cut.lone_fixes},
+            "counts": {"rows": len(time_ms), "lone": cut.lone_fixes},
         }
+        for events in jams.deal_events(hashes, cut, time_ms, xyz, pace_s, tasks):
+            yield {"events": pa.table(events)}
+
+
+def _last_fresh_start(threshold_s: float, batch: pa.RecordBatch) -> int:
+    """Nothing reaches over a silence that is too long to be a stop, any more than from one vehicle to the next."""
+    silent = find_silences(numbers(batch, "gap_s"), numbers(batch, "pace_s"), max(threshold_s, LONGEST_SILENT_STOP_S))
+    return int(np.flatnonzero(silent).max(initial=group_firsts(batch, "vehicle_id")[-2]))
 
 
 def _tours(vehicle: pa.Array, cut: Cut, time_ms: Array, columns: list[Array]) -> pa.Table:

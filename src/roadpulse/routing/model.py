@@ -21,7 +21,7 @@ class Model(NamedTuple):
     give_up: float = 7.0  # beyond the beam
     hurry: float = 12.0  # for each time over that a leg is driven faster than the roads allow
     brisk: float = 1.3  # driving up to this many times the usual speed is no hurry
-    thinning: float = 3.5  # in units of the noise
+    thinning: float = 5.0  # in units of the noise
     guide_ms: float = 4.5  # the search expects this much more than the leg's own speed
     brief_guide_ms: float = 7.5  # and more again on a brief leg, whose speed says less of its roads
     brief_s: float = 90.0

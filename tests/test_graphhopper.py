@@ -151,5 +151,7 @@ def test_a_server_that_is_down_or_wrong_is_named_before_any_work(server, town, t
     assert "does not answer" in error(f"http://127.0.0.1:{free_ports(1)[0]}", town)
     log(drive((0, 0), (1500, 0)), origin=(10, 50)).to_csv("far.csv", index=False)
     assert "another map" in error(server, street((10, 50)).save(tiny / "far.osm"), logs="far.csv")
-    assert "another map" in error(server, Sketch().way("Lane", (0, 1000), (900, 1000)).save(tiny / "near.osm"))
+    lane = (0, 1000), (900, 1000)
+    log(drive(*lane)).to_csv("near.csv", index=False)
+    assert "another map" in error(server, Sketch().way("Lane", *lane).save(tiny / "near.osm"), logs="near.csv")
     assert "Available profiles: [car]" in error(server, town, "--graphhopper-profile", "truck")

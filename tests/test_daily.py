@@ -135,6 +135,7 @@ def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command
     command("run", "log.csv", "--map", "map.osm", *options)
     assert "no vehicle 'gone'" in command("forget", "gone", "gone-7", "--store", either).error
     assert f"{31 + 2 + 31} rows" in command("forget", "gone-7", "--store", either).out
+    assert len(command("versions", "--store", either).out.split("Version")) == 2
     assert command("run", "log.csv", *options, "--date-order", "dmy").code == 0  # which reads the file again
 
     tables = {name: in_store(either)(name) for name in SCHEMAS}

@@ -119,7 +119,7 @@ def _regular_rows(path: str, batch: pa.RecordBatch, rows: np.ndarray, shape: Sha
     ):
         raise line_too_long(path)
     for column in batch.columns:
-        if b"\n" in memoryview(column.buffers()[2] or b"").tobytes():
+        if _holds(column, b"\n"):
             for place in pc.indices_nonzero(pc.match_substring(column, "\n")).to_pylist():
                 _refuse_open_quote(path, rows[place], column[place].as_py(), shape)
     return Chunk(_decoded({role: batch.column(place) for role, place in shape.places.items()}), rows, _time_name(shape))
@@ -142,9 +142,13 @@ def _ragged_rows(path: str, ragged: list[tuple[int, str]], shape: Shape) -> Chun
 
 
 def _decoded(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
-    if any(UNDECODED in memoryview(column.buffers()[2] or b"").tobytes() for column in columns.values()):
+    if any(_holds(column, UNDECODED) for column in columns.values()):
         raise UnicodeError
     return columns
+
+
+def _holds(texts: pa.Array, wanted: bytes) -> bool:
+    return wanted in memoryview(texts.buffers()[2] or b"").tobytes()
 
 
 def _time_name(shape: Shape) -> str:

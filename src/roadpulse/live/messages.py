@@ -32,6 +32,7 @@ OWNTRACKS = [
 ]
 # In a sensor's message these name the unit of a value, and the axes of a movement.
 MISLEADING, AXES = ("unit", "polyline"), ("x", "y")
+Broken = tuple[int, str, str]  # the row, the reason and the text
 
 
 class Message(NamedTuple):
@@ -49,8 +50,8 @@ class Item(NamedTuple):
     def text(self) -> str:
         return f"{self.message.topic} {self.message.payload[:1000].decode(errors='replace')}".strip()
 
-
-Broken = tuple[int, str, str]  # the row, the reason and the text
+    def refused(self, reason: str, problem: Exception) -> Broken:
+        return self.row, reason, f"{self.text[:700]} ({problem})"
 
 
 class MessageReader:
@@ -79,17 +80,16 @@ class MessageReader:
         try:
             channels, places = self._places(items[0].record)
         except InputError as problem:
-            broken += [(item.row, "missing_field", f"{item.text[:700]} ({problem})") for item in items]
+            broken += [item.refused("missing_field", problem) for item in items]
             return []
         try:
-            parts = list(
-                RowReader(self.source, self._reading_for(chunk := _chunk(items, places)), channels).read([chunk])
-            )
+            chunk = _chunk(items, places)
+            parts = list(RowReader(self.source, self._reading_for(chunk), channels).read([chunk]))
         except Exception as problem:  # whatever it is, the broker would send it again for ever
             if len(items) > 1:
                 halves = items[: len(items) // 2], items[len(items) // 2 :]
                 return [tables for half in halves for tables in self._read_alike(half, broken)]
-            broken.append((items[0].row, "unreadable", f"{items[0].text[:700]} ({problem})"))
+            broken.append(items[0].refused("unreadable", problem))
             return []
         if rejects := [tables.pop("rejects") for tables in parts if "rejects" in tables]:
             by_row = {item.row: item for item in items}

@@ -72,7 +72,7 @@ class Folder:
             try:
                 self.step()
                 said = ""
-            except Exception as problem:  # if this thread ended, nothing would say so
+            except Exception as problem:  # whatever it is, name it once and try again
                 if said != str(problem):
                     self.tell(f"Stored messages wait in the inbox: {problem}")
                 said = str(problem)

@@ -14,7 +14,7 @@ from roadpulse.errors import SettingsError, StoreError
 from roadpulse.inputs.forgotten import digest
 from roadpulse.inputs.rows import Reading
 from roadpulse.pipeline import jobs
-from roadpulse.pipeline.ingesting import count_rows, stored_sources, write_sources
+from roadpulse.pipeline.ingesting import Sources, count_rows, stored_sources, write_sources
 from roadpulse.pipeline.ledger import NEEDS
 from roadpulse.pipeline.run import Run
 from roadpulse.progress import Progress
@@ -110,19 +110,20 @@ def _remove_mentions(run: Run, vehicles: Sequence[str], emptied: DataFrame) -> N
     if names := "|".join(re.sub(r"(\W)", r"\\\1", vehicle) for vehicle in vehicles):
         in_text = rf"""(?:^|[,;|\s"'/])(?:{names})(?:$|[,;|\s"'/])"""
         in_path = rf"(?<=/)(?:{names})(?=(?:\.\w+){{0,2}}$)|(?<==)(?:{names})(?=/)"
-        is_all_theirs = F.col("path").rlike(in_path) & F.col("source_id").isin(_named_by_path(run))
+        sources = stored_sources(run)
+        is_all_theirs = F.col("path").rlike(in_path) & F.col("source_id").isin(_named_by_path(sources))
         rejects = rejects.where(~F.col("text").rlike(in_text) & ~is_all_theirs)
-        if sources := stored_sources(run):
+        if sources:
             write_sources(
                 run, {key: row | {"path": re.sub(in_path, "...", row["path"])} for key, row in sources.items()}
             )
     run.store.write("rejects", rejects)
 
 
-def _named_by_path(run: Run) -> list[int]:
+def _named_by_path(sources: Sources) -> list[int]:
     """The sources whose ids may come from their names, and not from their rows."""
     return [
         source_id
-        for source_id, row in stored_sources(run).items()
+        for source_id, row in sources.items()
         if Reading(**json.loads(row["reading"])).choice.named_by_file or "=" in row["path"]
     ]

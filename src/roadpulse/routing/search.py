@@ -65,7 +65,7 @@ class Leg(NamedTuple):
     radius_m: float
     guide_ms: float  # the speed at which the rest of the way is expected to go
     beam: float  # how much worse than the best a state may be and still be kept
-    step_beam: float  # how much of that it may lose on this leg
+    step_beam: float  # the same, for a state that comes from no source
     give_up: float  # the cost at which breaking the tour is better
 
 

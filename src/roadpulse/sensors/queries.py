@@ -102,7 +102,7 @@ class Series:
             is_whole = is_inside & np.equal(*bucket_of(np.append(first, first + width_ms - 1)).reshape(2, -1))
             return is_whole, ~is_whole & (first < wanted.end_ms) & (first + width_ms > wanted.start_ms)
 
-        days = self.store.read_sums("daily", wanted._replace(start_ms=wanted.start_ms // DAY_MS * DAY_MS))
+        days = self._days_touched(wanted)
         pending, has_expired = is_pending(days), days["expired_to"].fill_null(0).to_numpy() > 0
         is_whole, is_split = fit(days, DAY_MS)
         if (is_split & ~days["has_hours"].fill_null(True).to_numpy()).any():
@@ -167,9 +167,11 @@ class Series:
         units = pa.array([self.channels.get(name, {}).get("unit") for name in channel.dictionary.to_pylist()], TEXT)
         return rows.append_column("unit", units.take(channel.indices)).to_pandas(use_threads=False)
 
+    def _days_touched(self, wanted: Wanted) -> pa.Table:
+        return self.store.read_sums("daily", wanted._replace(start_ms=wanted.start_ms // DAY_MS * DAY_MS))
+
     def _refuse_expired(self, wanted: Wanted) -> None:
-        days = self.store.read_sums("daily", wanted._replace(start_ms=wanted.start_ms // DAY_MS * DAY_MS))
-        if len(expired_of(days)):
+        if len(expired_of(self._days_touched(wanted))):
             raise SettingsError("The readings of that time have expired; ask for buckets, which their sums answer.")
 
     def _check_names(self, wanted: Wanted) -> None:

@@ -35,7 +35,7 @@ _COLUMNS = {
     },
     "traversals": {
         **_TOUR, "segment_id": LONG, "enter": TIME, "exit": TIME, "fraction": REAL, "distance_m": REAL,
-        "fixes": INT, "inferred": FLAG, "dense": FLAG,
+        "fixes": INT, "inferred": FLAG, "dense": FLAG, "timed": FLAG, "leg_s": REAL,
     },
     "unmatched": {**_FIX, "tour_id": LONG, "reason": TEXT},
     "breaks": {**_TOUR, **_SPAN, **_PLACE, "reason": TEXT},

@@ -35,6 +35,7 @@ from roadpulse.spark.times import utc_day
 from roadpulse.stages.learning import learn_delay_profile
 from roadpulse.stages.matching import match_tours, read_paths
 
+DENSE_MS = 20_000  # a traversal is dense if none of its legs lasted longer
 SPARSE_S = 45  # a tour's fixes are sparse if they are this far apart on average
 LEAST_SPARSE_FIXES = 1000  # with fewer there is no calibration
 ENOUGH_SPARSE_FIXES = 10_000  # with this many, calibration takes no further days
@@ -175,7 +176,9 @@ def _traversals(roads: Roads, paths: pa.RecordBatch, rows: Array) -> pa.RecordBa
         "distance_m": rows["metres"].round(3),
         "fixes": rows["fixes"],
         "inferred": rows["inferred"].astype(bool),
-        "dense": (rows["inferred"] | rows["sparse"]) == 0,
+        "dense": (rows["inferred"] == 0) & (rows["leg_ms"] <= DENSE_MS),
+        "timed": rows["untimed"] == 0,
+        "leg_s": rows["leg_ms"] / 1000,
     }
     return pa.record_batch(columns, schema=SCHEMAS["traversals"])
 

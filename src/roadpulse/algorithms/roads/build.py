@@ -100,6 +100,7 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
         free_s=free_s.astype(np.float32),
         cost_s=_route_cost_s(free_s, length_m, is_local).astype(np.float32),
         is_local=is_local.astype(np.uint8),
+        is_covered=np.take(road.covered, link).astype(np.uint8),
         start_xyz=xyz[start_point],
         patch_first=firsts(np.maximum(np.rint(length_m / PATCH_M), 1)),
         edge_segment=edge_segment,

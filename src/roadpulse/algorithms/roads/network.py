@@ -37,6 +37,7 @@ class Graph(NamedTuple):
     free_s: Array  # the free-flow time: at the speed limit, or else at the usual speed of the road's class
     cost_s: Array  # what it costs in a route search, which also weighs distance
     is_local: Array  # 1 if it is not meant for through traffic
+    is_covered: Array  # 1 in a tunnel, where a receiver sees no sky
     start_xyz: Array  # shape (segments, 3)
     patch_first: Array  # the offsets of each segment's patches
 

@@ -38,7 +38,8 @@ TRAVERSAL = np.dtype(
         ("metres", "f8"),
         ("fixes", "i4"),  # how many lie on it
         ("inferred", "u1"),  # one of its legs bridges a silence or a skipped fix, or has an estimated time
-        ("sparse", "u1"),  # one of its legs lasted longer than DENSE_MS
+        ("untimed", "u1"),  # the time of one of its legs cannot be true
+        ("leg_ms", "i4"),  # the longest of its legs
     ],
     align=True,
 )
@@ -63,7 +64,6 @@ PART = np.dtype(
     ]
 )
 
-DENSE_MS = 20_000
 MOST_INTERVAL_KEYS = 4096  # the most pairs of a segment and an interval that one leg checks against the jams
 TINY_S = 1e-12  # keeps a divisor above zero
 
@@ -217,13 +217,13 @@ def _time_path(
             _enter(traversals[count], path, steps[step]["segment"], end["time_ms"])
         else:
             share_leg(graph, profile, steps, step, along_m, last_step, last_m, timepoints, leg, parts)
-            is_sparse = end["time_ms"] - start["time_ms"] > DENSE_MS
+            leg_ms = end["time_ms"] - start["time_ms"]
             since_start_s = 0.0
             for covered in range(step, last_step + 1):
                 part = parts[covered - step]
                 traversals[count]["metres"] += part["metres"]
                 traversals[count]["inferred"] |= end["inferred"]
-                traversals[count]["sparse"] |= is_sparse
+                traversals[count]["leg_ms"] = max(traversals[count]["leg_ms"], leg_ms)
                 since_start_s += part["cruise_s"] + part["wait_s"]
                 if covered < last_step:
                     junction_ms = min(start["time_ms"] + round(1000 * since_start_s), end["time_ms"])
@@ -249,7 +249,8 @@ def _enter(traversal: Record, path: int, segment: int, time_ms: int) -> None:
     traversal["enter_ms"] = time_ms
     traversal["metres"] = 0.0
     traversal["inferred"] = 0
-    traversal["sparse"] = 0
+    traversal["untimed"] = 0
+    traversal["leg_ms"] = 0
 
 
 @lean_kernel

@@ -1,5 +1,6 @@
 import pandas as pd
 import pytest
+from pyspark.sql import functions as F
 
 import roadpulse
 from roadpulse.core.schemas import SCHEMAS
@@ -49,10 +50,10 @@ def test_the_repeated_hour_is_two_bins_and_one_column(passes, collect):
     assert table.iloc[0].dropna().to_dict() == pytest.approx({"segment_id": 1, "h02": 50 / 3, "h08": 36})
 
 
-def test_a_vehicle_that_passes_twice_is_one_vehicle(passes, collect):
-    times = collect(
-        roadpulse.pivot(passes(("a", "2024-03-05 08:00", 50), ("a", "2024-03-05 08:30", 50)), "UTC").segment_times
-    )
+def test_a_vehicle_that_passes_twice_is_one_vehicle_and_an_untimed_pass_is_none(passes, collect):
+    frame = passes(("a", "2024-03-05 08:00", 50), ("a", "2024-03-05 08:30", 50), ("untimed", "2024-03-05 08:40", 2))
+    frame = frame.withColumn("timed", F.when(F.col("vehicle_id") == "untimed", False))  # null for the others
+    times = collect(roadpulse.pivot(frame, "UTC").segment_times)
     assert times.iloc[0, 2:].to_dict() == {
         "passes": 2,
         "vehicles": 1,

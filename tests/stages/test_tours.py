@@ -39,12 +39,25 @@ def test_a_noisy_parked_receiver_is_one_stop():
 
 def test_a_silence_is_judged_by_the_devices_own_pace():
     def with_gap(every, seconds, name):
-        rows = drive((0, 0), (400 * every, 0), every=every)
+        rows = drive((0, 0), (140 * every, 0), kmh=12.6, every=every)
         return log([row for row in rows if not 15 * every < row[0] < 15 * every + seconds], name)
 
     logs = with_gap(5, 60, "fast, short gap"), with_gap(10, 200, "fast, long gap")
     tours = cut(*logs, with_gap(300, 600, "slow, one lost"), with_gap(300, 1500, "slow, long gap")).tours
     assert tours.vehicle_id.value_counts().sort_index().tolist() == [2, 1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "metres", "tours"), [(300, 3000, 1), (1500, 7000, 1), (600, 2000, 2), (2400, 24_000, 2)]
+)
+def test_a_silence_at_a_driving_speed_stays_in_its_tour(seconds, metres, tours):
+    rows = drive((0, 0), (900, 0)) + drive((900 + metres, 0), (1800 + metres, 0), at=90 + seconds)
+    assert len(cut(log(rows)).tours) == tours
+
+
+def test_a_silence_that_follows_parking_begins_no_tour():
+    result = cut(log(drive((0, 0), (900, 0), 600) + drive((4000, 0), (5000, 0), at=990)))
+    assert (spans(result.tours), result.stops.open_ended.tolist()) == ([(0, 90), (990, 1090)], [True])
 
 
 def test_a_device_that_changes_pace_keeps_its_tour():

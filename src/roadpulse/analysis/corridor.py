@@ -126,9 +126,10 @@ def _trips(study: Study, steps: pd.DataFrame) -> pd.DataFrame:
 
     `left_ms` is when the trip would have left the route's origin, at the usual speeds.
     """
-    columns = ["vehicle_id", "tour_id", "segment_id", "enter", "exit", "distance_m"]
+    columns = ["vehicle_id", "tour_id", "segment_id", "enter", "exit", "distance_m", "timed"]
     table = study.store.tables.read_small("traversals", columns, segment_id=steps.segment_id.tolist())
-    passes = table.drop_columns(["enter", "exit"]).to_pandas()
+    table = table.filter(table["timed"].fill_null(True))
+    passes = table.drop_columns(["enter", "exit", "timed"]).to_pandas()
     passes = passes.assign(enter=milliseconds(table["enter"]), exit=milliseconds(table["exit"]))
     steps = steps.assign(step=np.arange(len(steps)), before_s=steps.usual_s.cumsum() - steps.usual_s)
     passes = passes.merge(steps.drop_duplicates("segment_id")).sort_values(["tour_id", "enter", "exit"])

@@ -73,7 +73,8 @@ class MeasureOptions(NamedTuple):
 def pivot(traversals: DataFrame, timezone: str, bin_width: Duration = timedelta(hours=1)) -> Pivoted:
     """Return each segment's passes, metres, seconds and speed in km/h, by time bin and by local hour of the day.
 
-    Bins are counted from local midnight in `timezone`, and `bin_start` is a bin's first moment in UTC.
+    Bins are counted from local midnight in `timezone`, and `bin_start` is a bin's first moment in UTC. Traversals
+    whose `timed` is false are left out.
 
     Example:
         pivoted = roadpulse.pivot(routed.traversals, "Europe/Lisbon", bin_width="15min")
@@ -97,7 +98,7 @@ def sum_passes(
     require(traversals, "traversals", *NEEDED)
     tasks = shuffle_tasks(traversals.sparkSession)
     optional = [name for name in ("dense", "fraction") if name in traversals.columns]
-    blocks = map_batches(traversals, partial(_to_pass_blocks, clock, tasks), BLOCKS, NEEDED + optional)
+    blocks = map_batches(_timed(traversals), partial(_to_pass_blocks, clock, tasks), BLOCKS, NEEDED + optional)
     tables = {name: SCHEMAS[name] for name in ("segment_times", "segment_hours", "measures")}
     return compute_tables(blocks.repartition(tasks, "part"), partial(_sum, bins, measure_options), None, **tables)
 
@@ -135,6 +136,13 @@ def update_hours(segment_hours: DataFrame, old_bins: DataFrame, new_bins: DataFr
         F.sum("passes").alias("passes"), *((F.sum(name) / 1000).alias(name) for name in amounts)
     )
     return totals.where(F.col("passes") > 0)
+
+
+def _timed(traversals: DataFrame) -> DataFrame:
+    """The traversals whose time can be true. Where `timed` is missing or null, nothing speaks against it."""
+    if "timed" not in traversals.columns:
+        return traversals
+    return traversals.where(F.coalesce("timed", F.lit(True)))
 
 
 def _to_pass_blocks(clock: Clock, tasks: int, batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -23,6 +23,10 @@ FARTHEST_SILENT_STOP_M = 1500.0
 TOWN_SPEED_MPS = 12.0  # how fast it may have driven between a report and the stop
 CREEP_MPS = 3.0  # the highest mean speed over the whole silence
 
+# When a silence counts as driving, as in a tunnel. Routing decides whether the way that it took can be known.
+LONGEST_SILENT_DRIVE_S = 1800.0
+SLOWEST_SILENT_DRIVE_MPS = 15 / 3.6  # in a straight line
+
 DRIFT_M = 1.5 * RADIUS_M  # a tour that stays this near to a stop is only the receiver drifting
 APPROACH_M = 500.0  # the ways to and from a stop are compared over this distance
 SPEED_LEGS = 3  # the leg into or out of a stop takes its speed from this many legs beside it
@@ -114,8 +118,10 @@ def _label_legs(
     for row in range(1, len(leg)):
         if silent[row]:
             leg[row] = PARKED if _stayed_put(row, time_ms, xyz, pace_s) else UNKNOWN
+    is_first = np.zeros(len(leg), np.bool_)
     for row in first[:-1]:
         leg[row] = UNKNOWN
+        is_first[row] = True
     for k in range(len(standstills)):
         start, last = standstills[k, 0], standstills[k, 1]
         is_long = time_ms[last] - time_ms[start] > 1000 * threshold_s
@@ -125,7 +131,19 @@ def _label_legs(
             for row in range(start + 1, last + 1):
                 leg[row] = PARKED
     _absorb_drift(leg, xyz)
+    for row in range(1, len(leg)):
+        # Beside a stop, nothing shows how much of the silence was spent parked.
+        adjoins_stop = leg[row - 1] == PARKED or (row + 1 < len(leg) and leg[row + 1] == PARKED)
+        if leg[row] == UNKNOWN and not is_first[row] and not adjoins_stop and _drove_on(row, time_ms, xyz):
+            leg[row] = DRIVING
     return leg
+
+
+@lean_kernel
+def _drove_on(row: int, time_ms: Array, xyz: Array) -> bool:
+    """Whether the vehicle covered ground at a driving speed during the silence that ends at this row."""
+    seconds = (time_ms[row] - time_ms[row - 1]) / 1000
+    return seconds <= LONGEST_SILENT_DRIVE_S and distance(xyz, row - 1, xyz, row) >= SLOWEST_SILENT_DRIVE_MPS * seconds
 
 
 @lean_kernel

@@ -47,6 +47,7 @@ class Summary(WithheldKeys, total=False):
     unmatched: dict[str, int]
     share_matched: float | None
     traversals: int
+    untimed: int
     breaks: int
     router: str
     segment_times: int
@@ -166,6 +167,7 @@ def _add_route(summary: Summary, manifest: Manifest) -> None:
         return
     unmatched = dict(route.result.rows)
     traversals = unmatched.pop("traversals", 0)
+    summary["untimed"] = unmatched.pop("untimed", 0)
     breaks = unmatched.pop("breaks", 0)
     summary["stops"] += unmatched.pop("stops", 0)
     matched = summary["fixes"] - summary["parked"] - summary["lone"] - sum(unmatched.values())

@@ -63,6 +63,8 @@ def _tours_and_roads(summary: Summary) -> Iterator[Line]:
         share = summary["share_matched"]
         matched = "no fix was moving" if share is None else f"{share:.1%} of moving fixes"
         yield "Matched", f"{matched}, in {summary['traversals']:,} traversals"
+        if summary["untimed"]:
+            yield "Untimed", f"{summary['untimed']:,} of the traversals, whose time cannot be true and gives no speed"
         yield "Unmatched", _by_reason(summary["unmatched"] | {"lone": summary["lone"]})
     if "timetable" in summary:
         yield "Time tables", f"{summary['segment_times']:,} bins on {summary['timetable']:,} segments"

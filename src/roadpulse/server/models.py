@@ -140,7 +140,10 @@ class Trace(TypedDict):
 
 
 class Traversal(Named):
-    """One pass over a segment, with the UTC times at which the vehicle entered and left it."""
+    """One pass over a segment, with the UTC times at which the vehicle entered and left it.
+
+    `speed_kmh` is null where the pass took no time, or a time that cannot be true.
+    """
 
     enter: str
     exit: str

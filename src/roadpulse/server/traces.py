@@ -87,12 +87,13 @@ def _cleaned(time_ms: Array, lon: Array, lat: Array) -> _Fixes:
 def _describe(snapshot: Snapshot, traversal: Any) -> Answer:
     metres = float(traversal["metres"])
     taken_ms = int(traversal["exit_ms"] - traversal["enter_ms"])
+    has_speed = taken_ms > 0 and not traversal["untimed"]
     return {
         **snapshot.label(traversal["segment"]),
         "enter": _iso_time(traversal["enter_ms"]),
         "exit": _iso_time(traversal["exit_ms"]),
         "distance_m": round(metres, 1),
-        "speed_kmh": round(3600 * metres / taken_ms, 2) if taken_ms else None,
+        "speed_kmh": round(3600 * metres / taken_ms, 2) if has_speed else None,
     }
 
 

@@ -58,6 +58,22 @@ def test_speed_limits(tmp_path, text, kmh):
     assert limits.tolist() == pytest.approx([kmh] * 6, nan_ok=True)
 
 
+@pytest.mark.parametrize(
+    ("tags", "is_covered"),
+    [
+        ({}, False),
+        ({"tunnel": "yes"}, True),
+        ({"covered": "yes"}, True),
+        ({"location": "underground", "tunnel": "no"}, True),
+        ({"tunnel": "building_passage", "covered": "yes"}, False),
+        ({"covered": "arcade"}, False),
+        ({"layer": "-1"}, False),
+    ],
+)
+def test_roads_without_sky_are_marked(tmp_path, tags, is_covered):
+    assert roadpulse.load_roads(street(**tags).save(tmp_path / "m.osm")).graph.is_covered.tolist() == [is_covered] * 6
+
+
 @pytest.mark.parametrize("origin", [(0, 0), (-70.6, -33.4), (15.6, 78.2), (179.993, -16.8), (40, 89.99)])
 def test_lengths_and_lookups_hold_anywhere(tmp_path, origin):
     path = street(origin).save(tmp_path / "m.osm")

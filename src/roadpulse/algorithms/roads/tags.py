@@ -22,7 +22,7 @@ CAR_MODES = ("motorcar", "motor_vehicle", "vehicle")  # the most specific decide
 # Values of the access tags.
 CLOSED = {"no", "private", "agricultural", "forestry", "emergency", "military"}
 LOCAL_ONLY = {"destination", "delivery", "customers", "permit"}
-NOT_A_TUNNEL = {"no", "building_passage", "culvert"}  # values of `tunnel` that hide the sky only for a moment
+BRIEF_TUNNELS = {"building_passage", "culvert"}  # values of `tunnel` that hide the sky only for a moment
 # These barriers stop a car unless an access tag says otherwise.
 SOLID_BARRIERS = {"bollard", "block", "jersey_barrier", "cycle_barrier", "stile", "turnstile", "kissing_gate"}
 # A limit such as "50", "30 mph" or "DE:zone:30".
@@ -38,7 +38,7 @@ class Road(NamedTuple):
     forward_limit_kmh: float  # NaN where none is posted
     backward_limit_kmh: float
     local_only: bool  # it is not meant for through traffic
-    covered: bool  # it runs in a tunnel
+    covered: bool  # it runs in a tunnel, underground or under a roof
 
 
 def read_road(tags: Tags) -> Road | None:
@@ -68,7 +68,7 @@ def read_road(tags: Tags) -> Road | None:
         forward_limit_kmh=_limit_kmh(tags.get("maxspeed:forward", limit)),
         backward_limit_kmh=_limit_kmh(tags.get("maxspeed:backward", limit)),
         local_only=highway == "service" or bool(_access(tags) & LOCAL_ONLY),
-        covered=tags.get("tunnel", "no") not in NOT_A_TUNNEL,
+        covered=_is_covered(tags),
     )
 
 
@@ -99,6 +99,14 @@ def turn_rule(relation: Tags) -> str | None:
     if not rule.startswith(("no_", "only_")) or rule.endswith("_on_red"):
         return None
     return rule
+
+
+def _is_covered(tags: Tags) -> bool:
+    """An arcade or a gallery is open at the side, so only a plain `covered=yes` hides the sky."""
+    tunnel = tags.get("tunnel", "no")
+    if tunnel != "no":
+        return tunnel not in BRIEF_TUNNELS
+    return tags.get("covered") == "yes" or tags.get("location") == "underground"
 
 
 def _most_specific(tags: Tags, key: str) -> str | None:

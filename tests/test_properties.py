@@ -28,7 +28,6 @@ from roadpulse.core.days import DAY_MS
 from roadpulse.core.errors import InputError
 from roadpulse.core.geometry import to_xyz
 from roadpulse.core.periods import cells_of
-from roadpulse.core.schemas import SCHEMAS
 from roadpulse.readers.rows import ReadOptions
 from roadpulse.spark import batches
 from roadpulse.spark.blobs import collect_blocks
@@ -36,6 +35,7 @@ from roadpulse.stages import clean, jams, tours
 from roadpulse.streaming.messages import Message, MessageReader
 
 from builders import Sketch, degrees, in_folder, joined, log, read_files
+from without_spark import RAW
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 GAPS = st.sampled_from([0, 1, 5, 10, 30, 30, 60, 200, 700, 5000, 90_000])
@@ -180,7 +180,7 @@ def test_fixes_tours_and_stops_do_not_depend_on_where_batches_end(monkeypatch, f
         return found, sum((Counter(part.get("counts")) for part in parts), Counter())
 
     raw = joined([log(walk, str(number)) for number, walk in enumerate(fleet_walks)])
-    table = pa.Table.from_pandas(raw.sort_values(list(raw)), pa.schema(list(SCHEMAS["raw"])[:4]), preserve_index=False)
+    table = pa.Table.from_pandas(raw.sort_values(list(raw)).reindex(columns=RAW.names), RAW, preserve_index=False)
     whole = through(clean._clean_vehicles, table, 1000)
     assert through(clean._clean_vehicles, table, rows) == whole
     cut, fixes = partial(tours._cut, threshold_s, 1), whole[0]["fixes"]

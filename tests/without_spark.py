@@ -13,14 +13,14 @@ import roadpulse
 from roadpulse.algorithms.matching.matcher import Matcher
 from roadpulse.algorithms.timing.learning import learn
 from roadpulse.core.days import milliseconds
-from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.schemas import REPORTED, SCHEMAS
 from roadpulse.core.values import parse_duration
 from roadpulse.spark.shipping import SharedArrays
 from roadpulse.stages import clean, jams, learning, matching, route, tours
 
 from builders import joined, with_names_and_speeds
 
-RAW = pa.schema(list(SCHEMAS["raw"])[:4])
+RAW = pa.schema([*list(SCHEMAS["raw"])[:4], *REPORTED.items()])
 
 
 def collected(parts):
@@ -39,7 +39,7 @@ def as_frame(table, *order):
 
 def cut(*logs, tour_gap="180s"):
     """Logs through cleaning and tours."""
-    rows = joined(logs)
+    rows = joined(logs).reindex(columns=RAW.names)
     raw = pa.Table.from_pandas(rows.sort_values(RAW.names), RAW, preserve_index=False)
     fixes = collected(clean._clean_vehicles(raw.to_batches()))[0]["fixes"]
     tables, counts = collected(tours._cut(parse_duration(tour_gap).total_seconds(), 1, fixes.to_batches()))

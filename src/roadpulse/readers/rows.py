@@ -23,7 +23,7 @@ from roadpulse.core.compiled import Array
 from roadpulse.core.days import DAY_MS
 from roadpulse.core.errors import InputError, SettingsError
 from roadpulse.core.limits import LONGEST_ID
-from roadpulse.core.schemas import SCHEMAS, TIME
+from roadpulse.core.schemas import REAL, REPORTED, SCHEMAS, TIME
 from roadpulse.readers.chunks import Chunk
 from roadpulse.readers.clocks import earlier_and_later_ms, resolve_repeated_hours
 from roadpulse.readers.columns import CHANNEL, ColumnChoice, normalise, parse_choice, stated_offset_ms
@@ -266,6 +266,7 @@ class RowReader:
         fixes = _filter(rows, is_fix)
         columns = {name: fixes[name] for name in ("vehicle_id", "time", "lon", "lat", "row")}
         columns["readings"] = as_maps(fixes, channel_names)
+        columns |= dict.fromkeys(REPORTED, pa.nulls(len(fixes), REAL))
         columns["source_id"] = np.full(len(fixes), source_id)
         tables: Tables = {"raw": pa.table(columns, schema=SCHEMAS["raw"]), "counts": {KEPT: len(fixes)}}
 

@@ -19,7 +19,7 @@ from roadpulse.core.compiled import Array
 from roadpulse.core.errors import InputError
 from roadpulse.core.geometry import to_xyz
 from roadpulse.core.limits import MOST_DAILY_FIXES
-from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.schemas import REPORTED, SCHEMAS
 from roadpulse.spark.batches import group_firsts, last_group_start, numbers, rebatch, timestamps, whole_groups
 from roadpulse.spark.mapping import Batches
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
@@ -109,7 +109,7 @@ def _sorted_days(raw: DataFrame, partitioning: Partitioning) -> DataFrame:
     is_usable = F.col("vehicle_id").isNotNull() & F.col("time").isNotNull()
     is_on_earth = (F.abs("lon") <= 180) & (F.abs("lat") <= 90)
     fault = F.lit("raw has a row with no vehicle_id, no time or a position that is not in degrees")
-    rows = as_track_rows(raw, "raw").where(F.assert_true(is_usable & is_on_earth, fault).isNull())
+    rows = as_track_rows(raw, "raw", *REPORTED).where(F.assert_true(is_usable & is_on_earth, fault).isNull())
     return arrange(rows, partitioning, Partitioning.DAYS)
 
 

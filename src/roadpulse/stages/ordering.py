@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import TimestampType
 
 from roadpulse.core.days import DAY_MS, milliseconds
 from roadpulse.core.errors import InputError
+from roadpulse.core.schemas import REPORTED
 from roadpulse.spark.batches import require
 from roadpulse.spark.mapping import Batches
 
@@ -25,9 +26,10 @@ class Partitioning(IntEnum):
 def as_track_rows(frame: DataFrame, table: str, *extra: str) -> DataFrame:
     """Return vehicle_id, time, lon, lat and the `extra` columns, in the types that the kernels read.
 
-    Times are cut to whole milliseconds. `table` names the DataFrame in the error for a missing column.
+    Times are cut to whole milliseconds. `table` names the DataFrame in the error for a missing column. The columns
+    of REPORTED are optional: one that the DataFrame lacks is null.
     """
-    require(frame, table, "vehicle_id", "time", "lon", "lat", *extra)
+    require(frame, table, "vehicle_id", "time", "lon", "lat", *(name for name in extra if name not in REPORTED))
     time_type = frame.schema["time"].dataType
     if not isinstance(time_type, TimestampType):
         raise InputError(f"The time column of {table} must be a timestamp with a zone, not {time_type.simpleString()}.")
@@ -36,15 +38,21 @@ def as_track_rows(frame: DataFrame, table: str, *extra: str) -> DataFrame:
         F.timestamp_millis(F.unix_millis("time")).alias("time"),
         F.col("lon").cast("double"),
         F.col("lat").cast("double"),
-        *extra,
+        *(_reported(frame, name) if name in REPORTED else name for name in extra),
     )
+
+
+def _reported(frame: DataFrame, name: str) -> Column:
+    return (F.col(name) if name in frame.columns else F.lit(None)).cast("double").alias(name)
 
 
 def arrange(rows: DataFrame, known: Partitioning, needed: Partitioning) -> DataFrame:
     """Return the rows sorted by vehicle and time in each partition. They are shuffled if `known` is below `needed`."""
     if known < needed:
         rows = rows.repartition("vehicle_id")
-    return rows.sortWithinPartitions("vehicle_id", "time", "lon", "lat")
+    # Of two rows that differ only in what the device reported, the same one must come first in every run.
+    reported = (F.col(name).asc_nulls_last() for name in REPORTED if name in rows.columns)
+    return rows.sortWithinPartitions("vehicle_id", "time", "lon", "lat", *reported)
 
 
 def arrange_fixes(fixes: DataFrame, known: Partitioning, needed: Partitioning) -> DataFrame:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from roadpulse.core.channels import Channel
 from roadpulse.core.schemas import SCHEMAS, SERIES
+from roadpulse.storage.widening import widened
 
 TABLES = {"raw": SCHEMAS["raw"], "rejects": SCHEMAS["rejects"], "readings": SERIES}
 
@@ -56,7 +57,7 @@ class InboxBatch(NamedTuple):
         source = pa.BufferReader(content)
         tables = [pa.ipc.open_stream(source).read_all() for _ in TABLES]
         about = json.loads(tables[0].schema.metadata[b"about"])
-        raw, rejects, readings = (table.replace_schema_metadata() for table in tables)
+        raw, rejects, readings = map(widened, tables, TABLES.values())
         return cls(raw, rejects, readings, [Channel(*channel) for channel in about["channels"]], about["zone"])
 
 

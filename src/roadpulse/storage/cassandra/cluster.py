@@ -6,7 +6,7 @@ import re
 import ssl
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -164,10 +164,10 @@ class Access:
         given = {f"spark.cassandra.{name}": str(value) for name, value in properties.items() if value}
         return given | {"keyspace": self.address.keyspace, "table": table}
 
-    def read(self, spark: SparkSession, table: str, **more: str) -> DataFrame:
-        """Return a table of the keyspace as a DataFrame. `more` are further options for the connector."""
+    def read(self, spark: SparkSession, table: str, columns: Sequence[str] = ("*",), **more: str) -> DataFrame:
+        """Return those columns of a table as a DataFrame. `more` are further options for the connector."""
         options = self._options_for(spark, table) | more
-        return _once_table_is_known(lambda: spark.read.load(format=FORMAT, **options))
+        return _once_table_is_known(lambda: spark.read.load(format=FORMAT, **options).select(*columns))
 
     def write(self, frame: DataFrame, table: str) -> None:
         """Add the frame's rows to a table of the keyspace. They overwrite rows that have the same key."""
@@ -196,7 +196,7 @@ class Access:
 
 
 def _once_table_is_known(action: Callable[[], Outcome]) -> Outcome:
-    """The connector keeps its connections, and they learn of a new table some seconds late."""
+    """The connector keeps its connections, and they learn of a new table or column some seconds late."""
     for _ in range(SCHEMA_PATIENCE_S):
         with suppress(AnalysisException):
             return action()

@@ -1,6 +1,6 @@
 """A keyspace through the Python driver, which is an extra and so is imported only when it is used."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice, repeat
@@ -35,6 +35,7 @@ class Keyspace:
         self.replication = replication
         self._prepared: dict[str, Any] = {}
         self._tables: set[str] = set()
+        self._columns: dict[str, set[str]] = {}
 
     @cached_property
     def session(self) -> Any:
@@ -111,6 +112,21 @@ class Keyspace:
             rows = self.run("SELECT table_name FROM system_schema.tables WHERE keyspace_name = ?", self.name)
             self._tables = {row.table_name for row in rows}
         return table in self._tables
+
+    def lacking(self, table: str, columns: Collection[str]) -> list[str]:
+        """Return those of the columns that a table lacks. As in `has`, only a yes is remembered."""
+        if not self._columns.get(table, set()).issuperset(columns):
+            query = "SELECT table_name, column_name FROM system_schema.columns WHERE keyspace_name = ?"
+            for row in self.run(query, self.name):
+                self._columns.setdefault(row.table_name, set()).add(row.column_name)
+        return [name for name in columns if name not in self._columns.get(table, ())]
+
+    def add_columns(self, table: str, types: Mapping[str, str]) -> None:
+        """Give a table those of the columns that it lacks. `types` has the CQL type for each name."""
+        if lacking := self.lacking(table, types):
+            columns = ", ".join(f'"{name}" {types[name]}' for name in lacking)
+            with self.translating_errors():
+                self.session.execute(f"ALTER TABLE {self[table]} ADD ({columns})")
 
     def create(self, statements: Mapping[str, str]) -> None:
         """Create the keyspace, and those tables that it lacks. `statements` has a CREATE TABLE for each name.

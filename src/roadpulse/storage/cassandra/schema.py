@@ -68,6 +68,15 @@ def bucket_columns(table: str) -> dict[str, Column]:
     return {"day": F.date_from_unix_date(utc_day(TIMED_BY[table]))}
 
 
+def column_types(table: str) -> dict[str, str]:
+    """Return the CQL type of each of a table's own columns.
+
+    >>> column_types("histogram")
+    {'bucket_s': 'int', 'standstills': 'bigint', 'resolved': 'bigint'}
+    """
+    return {column.name: CQL_TYPES[column.type] for column in SCHEMAS[table]}
+
+
 def table_statements(keyspace: str) -> Iterator[tuple[str, str]]:
     """Yield each table's name and CREATE TABLE. The manifest's comes first: it marks the keyspace as ours."""
 
@@ -79,7 +88,7 @@ def table_statements(keyspace: str) -> Iterator[tuple[str, str]]:
     yield create(FILES, "name text, chunk int, content blob, PRIMARY KEY ((name, chunk))")
     yield create(VEHICLE_DAYS, "day date, vehicle_id text, PRIMARY KEY (day, vehicle_id)")
     for table, key in KEYS.items():
-        types = {column.name: CQL_TYPES[column.type] for column in SCHEMAS[table]} | {"version": "int"}
+        types = column_types(table) | {"version": "int"}
         types |= {name: kind for name, kind in BUCKET_TYPES.items() if name in key.partition}
         columns = ", ".join(f'"{name}" {kind}' for name, kind in types.items())
         partition = quoted(*key.partition)

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_schema
 from typing_extensions import override
 
 from roadpulse.core.days import EVERY_DAY, DaySelection, date_of
 from roadpulse.core.errors import StoreError
-from roadpulse.core.schemas import LONG, SCHEMAS, TIMED_BY
+from roadpulse.core.schemas import INT, LONG, SCHEMAS, TIMED_BY
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.times import is_among
 from roadpulse.storage.base import TableStore, WantedValues
@@ -23,6 +24,7 @@ from roadpulse.storage.cassandra.keyspace import Keyspace
 from roadpulse.storage.cassandra.row_versions import OTHER_DAYS
 from roadpulse.storage.cassandra.schema import BY_VEHICLE_DAY, KEYS, VEHICLE_DAYS, bucket_columns, quoted
 from roadpulse.storage.cassandra.transaction import Transaction
+from roadpulse.storage.widening import widened
 
 
 class CassandraTables(TableStore):
@@ -43,7 +45,11 @@ class CassandraTables(TableStore):
     def read(self, spark: SparkSession, table: str, days: DaySelection = EVERY_DAY) -> DataFrame:
         self._require(table)
         every_version = self._stored_rows(spark, table, days)
-        return every_version.where(self.transaction.rows.counting(table)).select(*SCHEMAS[table].names)
+        columns = (
+            field.name if field.name in every_version.columns else F.lit(None).cast(field.dataType).alias(field.name)
+            for field in from_arrow_schema(SCHEMAS[table])
+        )
+        return every_version.where(self.transaction.rows.counting(table)).select(*columns)
 
     @override
     def scan(
@@ -52,17 +58,24 @@ class CassandraTables(TableStore):
         self._require(table)
         chosen = list(columns or SCHEMAS[table].names)
         schema = pa.schema([SCHEMAS[table].field(name) for name in dict.fromkeys([*chosen, *wanted])])
-        for rows in self._counting_rows(table, schema.names, wanted):
-            arrays = [_as_array([row[place] for row in rows], kind) for place, kind in enumerate(schema.types)]
-            batch = pa.record_batch(arrays, schema=schema)
+        stored = self._stored_columns(table, [*schema.names, "version"])  # the version is there if no other is
+        kinds = [INT if name == "version" else schema.field(name).type for name in stored]
+        for rows in self._counting_rows(table, stored, wanted):
+            arrays = [_as_array([row[place] for row in rows], kind) for place, kind in enumerate(kinds)]
+            batch = widened(pa.record_batch(arrays, names=stored), schema)
             for name, values in wanted.items():
                 batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), schema.field(name).type)))
             yield batch.select(chosen)
 
+    def _stored_columns(self, table: str, names: Sequence[str]) -> list[str]:
+        """Those of the columns that are there. A table of an earlier format gets the others from its next writer."""
+        lacking = self.keyspace.lacking(table, names)
+        return [name for name in names if name not in lacking]
+
     def _counting_rows(self, table: str, names: list[str], wanted: dict[str, WantedValues]) -> Iterator[list[Any]]:
-        """Pages of the driver's rows. Where `wanted` names the partitions, only those are asked for."""
+        """Pages of the driver's rows. `names` includes "version". Only the partitions in `wanted` are asked for."""
         is_dated = table in TIMED_BY
-        selected = [*names, "version", "day"] if is_dated else [*names, "version"]
+        selected = [*names, "day"] if is_dated else names
         query = f"SELECT {quoted(*selected)} FROM {self.keyspace[table]}"
         partition = KEYS[table].partition
         keys: list[tuple[object, ...]] = [()]
@@ -124,8 +137,10 @@ class CassandraTables(TableStore):
 
     def _stored_rows(self, spark: SparkSession, table: str, days: DaySelection) -> DataFrame:
         """The rows of every version on those days."""
+        names = dict.fromkeys([*KEYS[table].partition, *SCHEMAS[table].names, "version"])
+        columns = self._stored_columns(table, list(names))
         if days is EVERY_DAY:
-            return self.access.read(spark, table)
+            return self.access.read(spark, table, columns)
         if KEYS[table].partition == BY_VEHICLE_DAY:
             keys = self._vehicle_days(spark, days)
         else:
@@ -133,7 +148,7 @@ class CassandraTables(TableStore):
             keys = self.read(spark, "segments").select("segment_id", F.explode(dates.cast("array<date>")).alias("day"))
             keys = keys.repartition("segment_id")  # or Spark reorders the joins, and scans the whole table
         # The connector turns a join on the whole partition key into one query for each partition.
-        return keys.join(self.access.read(spark, table, directJoinSetting="on"), list(KEYS[table].partition))
+        return keys.join(self.access.read(spark, table, columns, directJoinSetting="on"), list(KEYS[table].partition))
 
     def _vehicle_days(self, spark: SparkSession, days: DaySelection) -> DataFrame:
         rows = self.access.read(spark, VEHICLE_DAYS, directJoinSetting="off")

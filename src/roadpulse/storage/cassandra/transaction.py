@@ -8,7 +8,7 @@ from roadpulse.core.days import DaySelection
 from roadpulse.storage.cassandra.keyspace import Keyspace
 from roadpulse.storage.cassandra.leases import MANIFEST_ROW, ReaderLease, WriterLease
 from roadpulse.storage.cassandra.row_versions import Commit, RowVersions
-from roadpulse.storage.cassandra.schema import MANIFEST_TABLE, READERS, table_statements
+from roadpulse.storage.cassandra.schema import KEYS, MANIFEST_TABLE, READERS, column_types, table_statements
 
 
 class Transaction:
@@ -59,7 +59,7 @@ class Transaction:
 
     @contextmanager
     def holding(self, brief: bool) -> Iterator[None]:
-        """Take the writer's lease, making the keyspace and its tables if they are not there."""
+        """Take the writer's lease, making the keyspace, its tables and their columns if they are not there."""
         with self.keyspace.translating_errors():
             self.unpin()
             self._load()  # refuses a newer format before anything is made
@@ -68,6 +68,8 @@ class Transaction:
                 self.keyspace.session, self.keyspace[MANIFEST_TABLE], self.store_name, brief=brief
             )
         try:
+            for table in KEYS:
+                self.keyspace.add_columns(table, column_types(table))
             self.saved = self._load()
             self.saved.rows.void_uncommitted()
             self.seen = deepcopy(self.saved)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from roadpulse.core.days import date_of, day_of, days_in, split_by
 from roadpulse.core.schemas import SCHEMAS, TEXT, TIMED_BY
 from roadpulse.spark.mapping import Batches
+from roadpulse.storage.widening import widened
 
 FILE_ROWS = 2_000_000  # a worker writes files once it holds this many rows
 GROUP_ROWS = 200_000
@@ -73,9 +74,12 @@ def write_parts(table: str, folder: Path, batches: Batches) -> Iterator[pa.Recor
         yield from flush(held)
 
 
-def read_parts(parts: list[Path], tasks: Batches, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_parts(table: str, parts: list[Path], tasks: Batches, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """Yield these columns of the files that a task was given. Each `id` in `tasks` is an index into `parts`."""
+    fields = [SCHEMAS[table].field(name) for name in columns]
     for batch in tasks:
         for number in batch["id"].to_pylist():
             with pq.ParquetFile(parts[number]) as file:
-                yield from file.iter_batches(GROUP_ROWS, columns=columns, use_threads=False)
+                stored = [name for name in columns if name in file.schema_arrow.names]
+                for rows in file.iter_batches(GROUP_ROWS, columns=stored, use_threads=False):
+                    yield widened(rows, fields)

@@ -53,7 +53,7 @@ class FolderTables(TableStore):
         # Where the next step is Python's, the workers read the files themselves and the rows never enter Java.
         tasks = max(min(len(chosen), shuffle_tasks(spark)), 1)
         file_numbers = spark.range(0, len(chosen), 1, tasks)
-        return with_origin(rows, Origin(file_numbers, partial(parts.read_parts, chosen)))
+        return with_origin(rows, Origin(file_numbers, partial(parts.read_parts, table, chosen)))
 
     @override
     def scan(

@@ -18,7 +18,7 @@ import score
 from pyspark.sql import functions as F
 
 import roadpulse
-from roadpulse.core.schemas import REPORTED
+from roadpulse.core.schemas import RAW_REPORTED
 from roadpulse.core.settings import Settings
 from roadpulse.demo import HELSINKI
 from roadpulse.demo.fleet import generate_fleet
@@ -65,9 +65,9 @@ def writes(_: Namespace, work: Path) -> None:
         F.timestamp_seconds(1_700_000_000 + number / 50).alias("time"),
         F.rand(1).alias("lon"), F.rand(2).alias("lat"), F.lit(1).cast("long").alias("source_id"), number.alias("row"),
         F.lit(None).cast("map<string, double>").alias("readings"),
-        *(F.lit(None).cast("double").alias(name) for name in REPORTED),
+        *(F.lit(None).cast("double").alias(name) for name in RAW_REPORTED),
     ).localCheckpoint()  # fmt: skip
-    keyed = rows.drop("readings", *REPORTED).withColumns({**bucket_columns("raw"), "version": F.lit(0)})
+    keyed = rows.drop("readings", *RAW_REPORTED).withColumns({**bucket_columns("raw"), "version": F.lit(0)})
     ready = keyed.sortWithinPartitions("vehicle_id", "day").localCheckpoint()
     bare = {"keyspace": "writes", "table": "raw", "spark.cassandra.connection.host": f"127.0.0.1:{CQL_PORT}"}
     seconds: dict[str, list[float]] = {"store": [], "bare": []}

@@ -13,14 +13,14 @@ import roadpulse
 from roadpulse.algorithms.matching.matcher import Matcher
 from roadpulse.algorithms.timing.learning import learn
 from roadpulse.core.days import milliseconds
-from roadpulse.core.schemas import REPORTED, SCHEMAS
+from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS
 from roadpulse.core.values import parse_duration
 from roadpulse.spark.shipping import SharedArrays
 from roadpulse.stages import clean, jams, learning, matching, route, tours
 
 from builders import joined, with_names_and_speeds
 
-RAW = pa.schema([*list(SCHEMAS["raw"])[:4], *REPORTED.items()])
+RAW = pa.schema([*list(SCHEMAS["raw"])[:4], *RAW_REPORTED.items()])
 
 
 def collected(parts):
@@ -37,11 +37,19 @@ def as_frame(table, *order):
     return table.to_pandas().sort_values(list(order or table.column_names), ignore_index=True)
 
 
-def cut(*logs, tour_gap="180s"):
-    """Logs through cleaning and tours."""
+def cleaned(*logs, batch_rows=None):
+    """The table of fixes, and the counts of all days together."""
     rows = joined(logs).reindex(columns=RAW.names)
     raw = pa.Table.from_pandas(rows.sort_values(RAW.names), RAW, preserve_index=False)
-    fixes = collected(clean._clean_vehicles(raw.to_batches()))[0]["fixes"]
+    tables, by_day = collected(clean._clean_vehicles(raw.to_batches(batch_rows)))
+    counts = sum((Counter({name.split()[1]: rows}) for name, rows in by_day.items()), Counter())
+    del counts["rows"]
+    return tables["fixes"], dict(counts)
+
+
+def cut(*logs, tour_gap="180s"):
+    """Logs through cleaning and tours."""
+    fixes, _ = cleaned(*logs)
     tables, counts = collected(tours._cut(parse_duration(tour_gap).total_seconds(), 1, fixes.to_batches()))
     found_jams = collected(jams._judge_buckets(filter(len, tables["events"].to_batches())))[1]["jams"]
     assert not found_jams, "joining tours over a jam takes Spark"

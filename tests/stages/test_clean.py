@@ -7,17 +7,17 @@ from roadpulse.stages.clean import clean_rows
 from roadpulse.stages.ordering import Partitioning
 
 from builders import drive, joined, log, seconds_of
+from without_spark import cleaned
 
 MIDNIGHT = pd.Timestamp("2024-03-06", tz="UTC")
 
 
 @pytest.fixture
-def clean(spark, collect):
+def clean():
     def run(*logs):
-        cleaned = clean_rows(spark.createDataFrame(joined(logs)))
-        fixes, counts = collect(cleaned.fixes), cleaned.counts()
-        assert counts.pop("rows") == sum(map(len, logs)) == len(fixes) + sum(counts.values())
-        return fixes, counts
+        fixes, counts = cleaned(*logs)
+        assert sum(map(len, logs)) == len(fixes) + sum(counts.values())
+        return fixes.to_pandas(), counts
 
     return run
 
@@ -72,8 +72,17 @@ def test_cleaning_days_where_they_lie_gives_the_same_fixes(spark, collect):
         seconds = np.concatenate([day * 86_400 + 10 * rng.integers(-6, 6, rng.integers(1, 14)) for day in range(3)])
         x = rng.choice([0, 0, 0, 40, 9000], len(seconds))
         logs.append(log(np.column_stack([seconds, x, 0 * x]), str(vehicle), start=MIDNIGHT))
+    logs += [log(drive((0, y), (3000, y), at=-150 + y % 7), "shared", start=MIDNIGHT) for y in (0, 2000)]
     raw = spark.createDataFrame(joined(logs))
     whole, by_day = clean_rows(raw), clean_rows(raw.repartition(3, "vehicle_id", F.to_date("time")), Partitioning.DAYS)
     pd.testing.assert_frame_equal(collect(by_day.fixes), collect(whole.fixes), check_exact=True)
     assert by_day.counts() == whole.counts()
-    assert len(whole.counts()) == 5
+    assert whole.counts().keys() >= {"repeat", "same_time", "spike", "same_place", "frozen", "shared_id"}
+
+
+def test_a_dataframe_reports_under_the_usual_names(spark, collect):
+    rows = log(drive((0, 0), (500, 0)))
+    rows = rows.assign(**{"Speed (m/s)": "10", "gps.course": 90, "hdop": 2.0, "valid": rows.index != 2})
+    fixes = collect(clean_rows(spark.createDataFrame(joined([rows]).astype({"Speed (m/s)": object}))).fixes)
+    assert seconds_of(fixes.time) == [0, 10, 30, 40, 50]
+    assert fixes[["speed_kmh", "heading_deg", "accuracy_m"]].drop_duplicates().to_numpy().tolist() == [[36, 90, 10]]

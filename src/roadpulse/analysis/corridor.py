@@ -14,6 +14,7 @@ from roadpulse.analysis.study import Study
 from roadpulse.core.compiled import Array
 from roadpulse.core.days import milliseconds
 from roadpulse.core.periods import ALL_DAYS, DAY_SLOTS, HOUR_NAMES, WHOLE_DAY
+from roadpulse.core.vehicles import NUMBER_SUFFIX
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -115,10 +116,11 @@ def _percentiles(study: Study, days: str, steps: pd.DataFrame) -> pd.DataFrame:
     _, slot = study.clock.bin_and_slot(trips.left_ms.to_numpy())
     whole_route_s = trips.taken_s / trips.usual_s * steps.usual_s.sum()
     trips = trips.assign(hour=slot % DAY_SLOTS // (DAY_SLOTS // 24), whole_route_s=whole_route_s)
+    trips = trips.assign(logged_id=trips.vehicle_id.astype(str).str.replace(NUMBER_SUFFIX, "", regex=True))
     by_hour = trips[np.isin(slot, list(study.slots_of(days, WHOLE_DAY)))].groupby("hour")
     table = pd.DataFrame({name: by_hour.whole_route_s.quantile(share).round(1) for name, share in SPREAD.items()})
     table = table.assign(trips=by_hour.size().astype("Int64"))
-    return table[by_hour.vehicle_id.nunique() >= study.settings.min_vehicles]
+    return table[by_hour.logged_id.nunique() >= study.settings.min_vehicles]
 
 
 def _trips(study: Study, steps: pd.DataFrame) -> pd.DataFrame:

@@ -12,6 +12,7 @@ _PLACE = {"lon": REAL, "lat": REAL}
 _FIX = {"vehicle_id": TEXT, "time": TIME, **_PLACE}
 # What a device may say beside its position. A heading is clockwise from north.
 REPORTED = {"speed_kmh": REAL, "heading_deg": REAL, "accuracy_m": REAL}
+RAW_REPORTED = {**REPORTED, "speed": REAL}  # that speed names no unit, which cleaning then finds
 _CLEAN_FIX = {**_FIX, "duration_s": REAL, "gap_s": REAL, "pace_s": REAL, **REPORTED}
 _TOUR = {"vehicle_id": TEXT, "tour_id": LONG}
 _SPAN = {"start": TIME, "end": TIME}
@@ -22,7 +23,7 @@ _CHANNEL = {"channel": TEXT, "count": LONG, "vehicles": LONG, "mean": REAL, "min
 
 _COLUMNS = {
     "sources": {"source_id": LONG, "path": TEXT, "reading": TEXT, "readings_only": LONG, "earlier_forgets": INT},
-    "raw": {**_FIX, "readings": READINGS, "source_id": LONG, "row": LONG, **REPORTED},
+    "raw": {**_FIX, "readings": READINGS, "source_id": LONG, "row": LONG, **RAW_REPORTED},
     "rejects": {"source_id": LONG, "path": TEXT, "row": LONG, "reason": TEXT, "text": TEXT},
     "fixes": _CLEAN_FIX,
     "seams": _CLEAN_FIX,

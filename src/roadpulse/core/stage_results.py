@@ -47,6 +47,10 @@ class IngestResult(Result):
         return self.rows.get("kept", 0)
 
 
+# Beside the rows that it drops, cleaning counts the fixes that it has a finding about, under names that begin so.
+IGNORED, SPEED_UNIT, SHARED_ID = "ignored:", "speed_unit:", "shared_id"
+
+
 @dataclass(kw_only=True)
 class CleanResult(Result):
     """How many raw rows were read and dropped."""

@@ -30,8 +30,8 @@ def clean(run: Run, days: DaySelection) -> Outcome[CleanResult]:
     if days is EVERY_DAY or run.window:
         run.size_partitions(raw_rows)
         run.cleaned = run.hold(clean_rows(run.read_window("raw"), run.stored_partitioning))
+        run.write("seams", run.cleaned.seams)  # before the fixes, as Cassandra indexes the vehicles by them
         run.write("fixes", run.cleaned.fixes)
-        run.write("seams", run.cleaned.seams)
         return Outcome(EVERY_DAY, CleanResult(raw_rows=raw_rows, rows_by_day=_rows_by_day(run.cleaned)))
 
     new_rows = raw_rows - run.rows_on(EVERY_DAY)
@@ -41,8 +41,8 @@ def clean(run: Run, days: DaySelection) -> Outcome[CleanResult]:
         run.read("raw", days), days, run.stored_partitioning, fixes_on, run.read("seams")
     )
     run.hold(cleaned)
-    run.write("fixes", cleaned.fixes, changed_days)
     run.write("seams", cleaned.seams, days)
+    run.write("fixes", cleaned.fixes, changed_days)
     redone = set(map(str, days))
     earlier = run.manifest.require(CLEAN).result.rows_by_day
     kept = {day: rows for day, rows in earlier.items() if day not in redone}

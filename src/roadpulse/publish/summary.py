@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypedDict
 
 from roadpulse.core.days import EVERY_DAY, DaySelection, date_of
 from roadpulse.core.files import replace_text
+from roadpulse.core.stage_results import IGNORED, SHARED_ID, SPEED_UNIT
 from roadpulse.storage.manifest import Manifest
 from roadpulse.storage.versions import Withheld
 
@@ -35,6 +36,9 @@ class Summary(WithheldKeys, total=False):
     waiting: int
     fixes: int
     dropped: dict[str, int]
+    ignored: dict[str, int]
+    speed_units: dict[str, int]
+    shared_id: int
     threshold_s: float
     threshold_from: str
     tours: int
@@ -137,10 +141,17 @@ def _add_clean(summary: Summary, manifest: Manifest) -> None:
     dropped: Counter[str] = Counter()
     for rows in clean.rows_by_day.values():
         dropped.update(rows)
+    summary["ignored"] = _take_findings(dropped, IGNORED)
+    summary["speed_units"] = _take_findings(dropped, SPEED_UNIT)
+    summary["shared_id"] = dropped.pop(SHARED_ID, 0)
     dropped["other_days"] = clean.raw_rows - dropped.pop("rows", 0)  # outside --from and --to
     summary["waiting"] = summary["raw"] - clean.raw_rows
     summary["fixes"] = clean.raw_rows - dropped.total()
     summary["dropped"] = {reason: rows for reason, rows in dropped.items() if rows > 0}
+
+
+def _take_findings(counts: Counter[str], prefix: str) -> dict[str, int]:
+    return {name.removeprefix(prefix): counts.pop(name) for name in sorted(counts) if name.startswith(prefix)}
 
 
 def _add_tours(summary: Summary, manifest: Manifest) -> None:

@@ -11,6 +11,11 @@ THRESHOLD_SOURCES = {
     "fallback": "the fallback, as the histogram shows no clear knee",
     "setting": "from --tour-gap",
 }
+WHY_IGNORED = {
+    "speed": "the speed of {} fixes, as it does not agree with their positions",
+    "speed_unit": "the speed of {} fixes, as too little was driven to tell its unit (--columns speed_kmh=NAME)",
+    "heading": "the heading of {} fixes, as it does not agree with their positions",
+}
 MOST_LISTED_DAYS = 4
 
 
@@ -49,8 +54,19 @@ def _rows(summary: Summary) -> Iterator[Line]:
     if "fixes" in summary:
         yield "Dropped", _by_reason(summary["dropped"])
         yield "Fixes", f"{summary['fixes']:,}"
+        yield from _findings(summary)
     if summary.get("waiting"):
         yield "Waiting", f"{summary['waiting']:,} newer rows, for `roadpulse run`"
+
+
+def _findings(summary: Summary) -> Iterator[Line]:
+    if summary["shared_id"]:
+        yield "Shared ids", f"{summary['shared_id']:,} fixes are from a further vehicle under another's id"
+    if summary["speed_units"]:
+        units = ", ".join(f"{unit} in {fixes:,} fixes" for unit, fixes in summary["speed_units"].items())
+        yield "Speed unit", f"{units}, going by the distance driven"
+    for finding, fixes in summary["ignored"].items():
+        yield "Ignored", WHY_IGNORED[finding].format(f"{fixes:,}")
 
 
 def _tours_and_roads(summary: Summary) -> Iterator[Line]:

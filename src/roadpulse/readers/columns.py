@@ -2,6 +2,7 @@
 
 What a column stands for is its role: a key of KNOWN_NAMES, or "channel:" and a channel's name. A role goes to the
 column that --columns names for it, or else to the column with the best known name. A tie is refused.
+The optional roles, such as the speed, are in `reported`.
 """
 
 import re
@@ -9,6 +10,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from roadpulse.core.errors import InputError, SettingsError
+from roadpulse.readers.names import normalise
+from roadpulse.readers.reported import NO_COLUMN, REPORTED_ROLES, SPEED_UNITS, find_reported
 
 REQUIRED = ("vehicle_id", "time", "lon", "lat")
 BY_FILE = "@file"  # --columns vehicle_id=@file takes the id from the file's name
@@ -53,6 +56,7 @@ class ColumnChoice(NamedTuple):
     channels: Sequence[str] = ()
     needs_position: bool = True
     ignored: Collection[str] = ()  # known names that play no role here, unless they are chosen
+    needs_reported: bool = True  # whether an optional column that `names` has must be there
 
     @property
     def named_by_file(self) -> bool:
@@ -75,11 +79,12 @@ def parse_choice(spec: str | None, channels: Sequence[str] = ()) -> ColumnChoice
     if all("=" in word for word in words):
         pairs = (word.split("=", 1) for word in words)
         names = {role.strip(): name.strip() for role, name in pairs}
-        if all(role in KNOWN_NAMES for role in names):
+        if all(role in KNOWN_NAMES or role in REPORTED_ROLES for role in names):
             return ColumnChoice(names, None, channels, needs_position)
     elif not any("=" in word for word in words):
         roles = {word: word for word in KNOWN_NAMES} | {name: CHANNEL + name for name in channels}
         layout = {roles[word]: index for index, word in enumerate(words) if word in roles}
+        layout |= {word: index for index, word in enumerate(words) if word in REPORTED_ROLES}  # a channel may be one
         has_position = "lon" in layout and "lat" in layout
         has_channels = all(name in words for name in channels)
         if "time" in layout and has_channels and (has_position or not needs_position):
@@ -88,15 +93,6 @@ def parse_choice(spec: str | None, channels: Sequence[str] = ()) -> ColumnChoice
         f"--columns: {spec!r} is neither pairs such as 'vehicle_id=car,time=ts,lon=x,lat=y' "
         "nor a layout with time, lon, lat and any channels, such as 'vehicle_id,lat,lon,-,time'."
     )
-
-
-def normalise(name: str) -> str:
-    """Return a column's name without case, spaces or punctuation.
-
-    >>> normalise("GPS_Time (UTC)")
-    'gpstimeutc'
-    """
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def stated_offset_ms(time_name: str) -> int | None:
@@ -127,7 +123,7 @@ def recognise(header: Sequence[str], choice: ColumnChoice) -> dict[str, list[int
     chosen = choice.names | {CHANNEL + name: name for name in choice.channels}
     ignored = set(choice.ignored)
     wanted = {role: [set(group.split()) - ignored for group in groups] for role, groups in KNOWN_NAMES.items()}
-    wanted |= {role: [{normalise(name)}] for role, name in chosen.items()}
+    wanted |= {role: [{normalise(name)}] for role, name in chosen.items() if role not in REPORTED_ROLES}
     found = {}
     for role, groups in wanted.items():
         indexes = _best_matches(whole_names, groups) or _best_matches(last_parts, groups)
@@ -176,7 +172,31 @@ def assign(header: Sequence[str], choice: ColumnChoice, path: str) -> dict[str, 
             rivals = " and ".join(repr(header[index]) for index in found[role])
             raise InputError(f"In {path} both {rivals} could be the {role}; choose with --columns {role}=NAME.")
     optional = ["date", "missing"] if "polyline" in needed else ["date"]
-    return {role: found[role][0] for role in needed + optional if role in found}
+    indexes = {role: found[role][0] for role in needed + optional if role in found}
+    if "lon" in indexes or "point" in indexes:
+        taken = {index for role, index in indexes.items() if not role.startswith(CHANNEL)}
+        indexes |= find_reported(header, choice.names, taken)
+        if choice.needs_reported:
+            _require_chosen(indexes, header, choice, path)
+    return indexes
+
+
+def _require_chosen(indexes: dict[str, int], header: Sequence[str], choice: ColumnChoice, path: str) -> None:
+    """An optional column that --columns names must be there."""
+    for role, name in choice.names.items():
+        roles = [role, *SPEED_UNITS] if role == "speed" else [role]
+        if role in REPORTED_ROLES and name != NO_COLUMN and indexes.keys().isdisjoint(roles):
+            listed = ", ".join(map(repr, header))
+            raise InputError(f"{path} has no {name} column among {listed}; {_remedy_for_missing(role)}.")
+
+
+def essential(indexes: dict[str, int]) -> dict[str, int]:
+    """Return the roles without which a row cannot be read.
+
+    >>> essential({"time": 0, "lon": 1, "lat": 2, "heading": 3})
+    {'time': 0, 'lon': 1, 'lat': 2}
+    """
+    return {role: index for role, index in indexes.items() if role not in REPORTED_ROLES}
 
 
 def _remedy_for_missing(role: str) -> str:

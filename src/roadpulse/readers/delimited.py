@@ -19,8 +19,9 @@ import pyarrow.csv
 from roadpulse.core.errors import InputError
 from roadpulse.core.limits import LONGEST_LINE_BYTES
 from roadpulse.readers.chunks import BrokenRow, Chunk
-from roadpulse.readers.columns import REQUIRED, ColumnChoice, assign, recognise
+from roadpulse.readers.columns import REQUIRED, ColumnChoice, assign, essential, recognise
 from roadpulse.readers.documents import line_too_long, open_text
+from roadpulse.readers.reported import REPORTED_ROLES
 
 SEPARATORS = ",;\t|"
 UNDECODED = "\N{REPLACEMENT CHARACTER}".encode()
@@ -186,10 +187,10 @@ def _ragged_rows(path: str, ragged: list[RaggedRow], layout: Layout) -> Chunk:
         if len(text) > LONGEST_LINE_BYTES:
             raise line_too_long(path)
         fields = _split(text, layout.separator)
-        has_needed_fields = len(fields) > max(layout.indexes.values())
+        has_needed_fields = len(fields) > max(essential(layout.indexes).values())
         if has_needed_fields and _are_blank(fields[layout.width :]):
             numbers.append(number)
-            kept.append(fields)
+            kept.append(fields + [""] * (layout.width - len(fields)))
         elif not _are_blank(fields):
             broken.append(BrokenRow(number, "wrong_column_count", text))
     columns = {role: pa.array([row[index] for row in kept], pa.string()) for role, index in layout.indexes.items()}
@@ -198,7 +199,7 @@ def _ragged_rows(path: str, ragged: list[RaggedRow], layout: Layout) -> Chunk:
 
 
 def _refuse_undecoded(columns: dict[str, pa.Array]) -> None:
-    if any(_contains(column, UNDECODED) for column in columns.values()):
+    if any(_contains(column, UNDECODED) for role, column in columns.items() if role not in REPORTED_ROLES):
         raise UnicodeError
 
 

@@ -12,7 +12,7 @@ import python_calamine
 
 from roadpulse.core.errors import InputError
 from roadpulse.readers.chunks import Chunk
-from roadpulse.readers.columns import ColumnChoice, assign, recognise
+from roadpulse.readers.columns import ColumnChoice, assign, essential, recognise
 from roadpulse.readers.delimited import HEAD_LINES
 from roadpulse.readers.documents import check_size
 
@@ -81,7 +81,7 @@ def _row_patterns(rows: Rows, indexes: dict[str, int]) -> set[tuple[str, ...]]:
     patterns = set()
     for row in rows[:HEAD_LINES]:
         if indexes and len(row) > max(indexes.values()):
-            texts = [_text(row[index], role) for role, index in indexes.items() if role != "vehicle_id"]
+            texts = [_text(row[index], role) for role, index in essential(indexes).items() if role != "vehicle_id"]
             if all(texts):
                 patterns.add(tuple(re.sub(r"-?\d[\d.,]*", "0", text) for text in texts))
     return patterns

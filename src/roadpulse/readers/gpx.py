@@ -10,9 +10,11 @@ import pyarrow as pa
 
 from roadpulse.core.errors import InputError
 from roadpulse.readers.chunks import Chunk
-from roadpulse.readers.columns import CHANNEL, ColumnChoice, normalise
+from roadpulse.readers.columns import CHANNEL, ColumnChoice
 from roadpulse.readers.documents import open_bytes, read_whole
 from roadpulse.readers.files import vehicle_of
+from roadpulse.readers.names import normalise
+from roadpulse.readers.reported import find_reported
 
 
 def read_gpx(path: str, choice: ColumnChoice) -> Iterator[Chunk]:
@@ -30,8 +32,14 @@ def read_gpx(path: str, choice: ColumnChoice) -> Iterator[Chunk]:
         "lon": [repr(point.longitude) for point in points],
         "lat": [repr(point.latitude) for point in points],
     }
+    fields = [_fields_of(point) for point in points]
     for name in choice.channels:
-        columns[CHANNEL + name] = [_channel_value(point, normalise(name)) for point in points]
+        columns[CHANNEL + name] = [own.get(normalise(name)) for own in fields]
+    names = list(dict.fromkeys(name for own in fields for name in own))
+    for role, index in find_reported(names, choice.names).items():
+        # The format's own speed is in m/s. In an extension it is in whatever unit the maker likes.
+        is_own_speed = role == "speed" and any(point.speed is not None for point in points)
+        columns["speed_mps" if is_own_speed else role] = [own.get(names[index]) for own in fields]
     text = {role: pa.array(values, pa.string()) for role, values in columns.items()}
     yield Chunk(text, np.arange(len(points)) + 1, time_name="utc")  # the format says that times are UTC
 
@@ -52,14 +60,18 @@ def _read_tracks(path: str) -> list[gpxpy.gpx.GPXTrack]:
     return tracks
 
 
-def _channel_value(point: gpxpy.gpx.GPXTrackPoint, name: str) -> str | None:
-    """Return the point's own field of that name, or else the first element of that name in its extensions."""
-    value = {"ele": point.elevation, "speed": point.speed}.get(name)
-    if value is not None:
-        return repr(value)
+def _fields_of(point: gpxpy.gpx.GPXTrackPoint) -> dict[str, str | None]:
+    """Return the point's own fields, and the first element of each other name in its extensions."""
+    own = {
+        "ele": point.elevation,
+        "speed": point.speed,
+        "course": point.course,
+        "hdop": point.horizontal_dilution,
+        "fix": point.type_of_gpx_fix,
+    }
+    fields: dict[str, str | None] = {name: str(value) for name, value in own.items() if value is not None}
     for extension in point.extensions:
         for element in extension.iter():
             tag = element.tag.rpartition("}")[2]  # without its namespace
-            if normalise(tag) == name:
-                return element.text
-    return None
+            fields.setdefault(normalise(tag), element.text)
+    return fields

@@ -23,13 +23,15 @@ from roadpulse.core.compiled import Array
 from roadpulse.core.days import DAY_MS
 from roadpulse.core.errors import InputError, SettingsError
 from roadpulse.core.limits import LONGEST_ID
-from roadpulse.core.schemas import REAL, REPORTED, SCHEMAS, TIME
+from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS, TIME
 from roadpulse.readers.chunks import Chunk
 from roadpulse.readers.clocks import earlier_and_later_ms, resolve_repeated_hours
-from roadpulse.readers.columns import CHANNEL, ColumnChoice, normalise, parse_choice, stated_offset_ms
+from roadpulse.readers.columns import CHANNEL, ColumnChoice, parse_choice, stated_offset_ms
 from roadpulse.readers.files import LIVE_SOURCE, Source, vehicle_of
+from roadpulse.readers.names import normalise
 from roadpulse.readers.positions import is_blank, read_numbers, to_wgs84
 from roadpulse.readers.readings import as_maps, as_series, read_channel
+from roadpulse.readers.reported import is_marked_invalid, read_reported
 from roadpulse.readers.shapes import split_points, split_trips
 from roadpulse.readers.times import EARLIEST_MS, LATEST_MS, NO_TIME, TimeReader
 
@@ -41,6 +43,7 @@ REJECT_HINTS = {
     "bad_time": "times need a date and a time of day, as in 2024-03-05 08:15:00, or epoch seconds",
     "absurd_year": "times must lie between 1990 and 2099",
     "missing_points": "a trip with points left out has no times for the others",
+    "not_valid": "the device marks them as having no fix; if that column means something else, give --columns valid=-",
     "bad_position": "positions must be plain numbers",
     "zero_position": "the receiver had no fix",
     "swapped_position": "latitude and longitude look swapped, which --columns lon=NAME,lat=NAME puts right",
@@ -173,6 +176,7 @@ class RowReader:
             "lat": lat,
             "row": chunk.rows,
             "is_rejected": is_rejected,
+            **read_reported(chunk.columns, size),
             **readings,
         })  # fmt: skip
         is_forgotten = self.source.forgotten.covers(vehicle, early_ms)
@@ -243,6 +247,7 @@ class RowReader:
         y = read_numbers(_column(chunk, "lat"))
         lon, lat = to_wgs84(x, y, self.options.crs or chunk.crs)
         faults = {
+            "not_valid": is_marked_invalid(chunk.columns, len(x)),
             "bad_position": ~np.isfinite(x) | ~np.isfinite(y),
             "zero_position": (x == 0) & (y == 0),
             "swapped_position": (abs(lat) > 90) & (abs(lat) <= 180) & (abs(lon) <= 90),
@@ -266,7 +271,7 @@ class RowReader:
         fixes = _filter(rows, is_fix)
         columns = {name: fixes[name] for name in ("vehicle_id", "time", "lon", "lat", "row")}
         columns["readings"] = as_maps(fixes, channel_names)
-        columns |= dict.fromkeys(REPORTED, pa.nulls(len(fixes), REAL))
+        columns |= {name: pa.array(fixes[name].to_numpy(), from_pandas=True) for name in RAW_REPORTED}
         columns["source_id"] = np.full(len(fixes), source_id)
         tables: Tables = {"raw": pa.table(columns, schema=SCHEMAS["raw"]), "counts": {KEPT: len(fixes)}}
 

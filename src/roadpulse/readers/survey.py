@@ -100,6 +100,8 @@ def check_rejects(counts: Mapping[str, int], examples: Callable[[], pa.Table]) -
     """
     reasons = {reason: rows for reason, rows in counts.items() if reason in REJECT_HINTS}
     kept = counts.get(KEPT, 0) + counts.get(READINGS_ONLY, 0)
+    if kept:  # a tracker that is parked under a roof may rightly mark most of its rows
+        kept += reasons.pop("not_valid", 0)
     rejected = sum(reasons.values())
     if rejected > kept:
         reason = max(reasons, key=lambda name: reasons[name])

@@ -9,8 +9,9 @@ from roadpulse.algorithms.matching.paths import MATCHED, UNMATCHED_REASONS, Tour
 from roadpulse.algorithms.matching.placing import place_fixes
 from roadpulse.algorithms.timing.delay_profile import free_flow_profile
 from roadpulse.algorithms.timing.sharing import share_time
-from roadpulse.algorithms.trajectories.cleaning import KEPT, clean_days, stitch_midnights
+from roadpulse.algorithms.trajectories.cleaning import KEPT, stitch_midnights
 from roadpulse.algorithms.trajectories.cutting import cut_tracks
+from roadpulse.algorithms.trajectories.tracks import clean_tracks
 from roadpulse.core.arrays import firsts, ranges
 from roadpulse.core.compiled import Array
 from roadpulse.core.days import DAY_MS
@@ -19,7 +20,7 @@ from roadpulse.server.snapshot import Answer, Snapshot
 
 
 class _Fixes(NamedTuple):
-    """A trace's columns, in the order of time. `gap_s` and `pace_s` are as `clean_days` gives them."""
+    """A trace's columns, in the order of time. `gap_s` and `pace_s` are as `clean_tracks` gives them."""
 
     time_ms: Array
     lon: Array
@@ -76,8 +77,9 @@ def _cleaned(time_ms: Array, lon: Array, lat: Array) -> _Fixes:
     time_ms, lon, lat = time_ms[order], lon[order], lat[order]
     xyz = to_xyz(lon, lat)
     day_starts = np.flatnonzero(np.diff(time_ms // DAY_MS, prepend=-1))
-    verdict, gap_s, pace_s = clean_days(np.append(day_starts, len(time_ms)), time_ms, xyz)
-    fixes = _Fixes(time_ms, lon, lat, xyz, gap_s, pace_s).where(verdict == KEPT)
+    tracks = clean_tracks(np.append(day_starts, len(time_ms)), time_ms, xyz)
+    fixes = _Fixes(tracks.time_ms, lon[tracks.row], lat[tracks.row], xyz[tracks.row], tracks.gap_s, tracks.pace_s)
+    fixes = fixes.where(tracks.vehicle == 0)  # a trace is one vehicle's
 
     one_track = np.array([0, len(fixes.time_ms)])
     verdict = stitch_midnights(one_track, fixes.time_ms, fixes.xyz, fixes.gap_s, fixes.pace_s)

@@ -1,4 +1,4 @@
-"""The clean stage: raw rows to fixes, without repeats, spikes and the idle reports of a vehicle that stands.
+"""The clean stage: raw rows to fixes, without the rows that say nothing new or nothing true.
 
 Cleaning has two steps. First each UTC day of a vehicle is cleaned alone. Then the days are stitched together at
 midnight. Stitching reads and changes only the first two and the last two fixes of each day, which are called its seams.
@@ -14,17 +14,21 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from roadpulse.algorithms.trajectories.cleaning import DROP_REASONS, KEPT, clean_days, stitch_midnights
+from roadpulse.algorithms.trajectories.cleaning import DROP_REASONS, KEPT, stitch_midnights
+from roadpulse.algorithms.trajectories.tracks import clean_tracks
 from roadpulse.core.compiled import Array
 from roadpulse.core.errors import InputError
 from roadpulse.core.geometry import to_xyz
 from roadpulse.core.limits import MOST_DAILY_FIXES
-from roadpulse.core.schemas import REPORTED, SCHEMAS
+from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS
+from roadpulse.core.stage_results import SHARED_ID
+from roadpulse.core.vehicles import logged_ids, numbered_ids
 from roadpulse.spark.batches import group_firsts, last_group_start, numbers, rebatch, timestamps, whole_groups
 from roadpulse.spark.mapping import Batches
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.times import days_spanned, is_among, utc_day
 from roadpulse.stages.ordering import Partitioning, arrange, as_track_rows, with_time_ms
+from roadpulse.stages.reported import check_reported, with_reported
 
 SEAM_ROWS = 2  # at each end of a day
 FIXES = SCHEMAS["fixes"]
@@ -48,7 +52,7 @@ class Cleaned(StageOutput):
         return days
 
     def counts(self) -> dict[str, int]:
-        """Return the rows read and the rows dropped by reason, such as {"rows": 1000, "repeat": 12}."""
+        """Return the rows read, those dropped by reason and any findings, such as {"rows": 1000, "repeat": 12}."""
         return dict(sum(self.counts_by_day().values(), Counter()))
 
 
@@ -109,7 +113,9 @@ def _sorted_days(raw: DataFrame, partitioning: Partitioning) -> DataFrame:
     is_usable = F.col("vehicle_id").isNotNull() & F.col("time").isNotNull()
     is_on_earth = (F.abs("lon") <= 180) & (F.abs("lat") <= 90)
     fault = F.lit("raw has a row with no vehicle_id, no time or a position that is not in degrees")
-    rows = as_track_rows(raw, "raw", *REPORTED).where(F.assert_true(is_usable & is_on_earth, fault).isNull())
+    rows = as_track_rows(with_reported(raw), "raw", *RAW_REPORTED).where(
+        F.assert_true(is_usable & is_on_earth, fault).isNull()
+    )
     return arrange(rows, partitioning, Partitioning.DAYS)
 
 
@@ -121,9 +127,27 @@ def _stitch_seams(seams: DataFrame) -> CachedTables:
 def _clean_vehicles(batches: Batches) -> Iterator[Tables]:
     """Take both steps at once, for a partition of whole vehicles."""
     counts: Counter[str] = Counter()
-    for batch in rebatch(_clean_days(counts, batches), _last_cut_between_seams):
+    for batch in rebatch(_vehicle_by_vehicle(_clean_days(counts, batches)), _last_cut_between_seams):
         yield {"fixes": _as_table(_stitch(counts, batch)), "seams": _as_table(batch.filter(batch["is_seam"]))}
     yield {"counts": counts}
+
+
+def _vehicle_by_vehicle(batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Bring together the days of each vehicle that shares an id. All but the first wait until the id's last day."""
+    waiting: list[pa.RecordBatch] = []
+    for batch in filter(len, batches):
+        if not waiting and not numbers(batch, "vehicle").any():
+            yield batch
+            continue
+        rows = pa.concat_batches([*waiting, batch])
+        id_first = group_firsts(pa.record_batch({"id": logged_ids(rows["vehicle_id"])}), "id")
+        id_number = np.repeat(np.arange(len(id_first) - 1), np.diff(id_first))
+        vehicle = numbers(rows, "vehicle")
+        order = np.lexsort((vehicle, id_number))
+        ready = len(rows) - np.count_nonzero(vehicle[id_first[-2] :])
+        yield rows.take(order[:ready])
+        waiting = [rows.take(order[ready:])] if ready < len(rows) else []
+    yield from waiting
 
 
 def _last_cut_between_seams(batch: pa.RecordBatch) -> int:
@@ -153,18 +177,29 @@ def _clean_days(counts: Counter[str], batches: Batches) -> Iterator[pa.RecordBat
     """Yield the rows that are kept, marked with `is_seam`, and add to `counts` under "DAY REASON"."""
     for rows in whole_groups(_within_limit(with_time_ms(batches)), "vehicle_id", "day"):
         xyz = to_xyz(numbers(rows, "lon"), numbers(rows, "lat"))
-        verdict, gap_s, pace_s = clean_days(group_firsts(rows, "vehicle_id", "day"), numbers(rows, "time_ms"), xyz)
+        tracks = clean_tracks(group_firsts(rows, "vehicle_id", "day"), numbers(rows, "time_ms"), xyz)
         day = numbers(rows, "day")
         _count_by_day(counts, "rows", day)
         for code, reason in DROP_REASONS.items():
-            _count_by_day(counts, reason, day[verdict == code])
+            _count_by_day(counts, reason, day[tracks.verdict == code])
 
-        kept = _with_columns(rows, gap_s=gap_s, pace_s=pace_s).filter(verdict == KEPT)
+        kept = _with_columns(
+            rows.take(tracks.row),
+            vehicle_id=numbered_ids(rows["vehicle_id"].take(tracks.row), tracks.vehicle),
+            vehicle=tracks.vehicle,
+            time_ms=tracks.time_ms,
+            gap_s=tracks.gap_s,
+            pace_s=tracks.pace_s,
+        )
+        checked = check_reported(kept, tracks.day, xyz[tracks.row])
+        for finding, applies in (checked.findings | {SHARED_ID: tracks.vehicle > 0}).items():
+            _count_by_day(counts, finding, day[tracks.row[applies]])
+
         is_seam = _is_seam(kept)
         # Between two seams the duration is left to stitching, which may drop the earlier one.
         follows_seam = np.roll(is_seam, 1)
         duration_s = np.where(is_seam & follows_seam, np.nan, _durations(kept))
-        yield _with_columns(kept, is_seam=is_seam, duration_s=duration_s)
+        yield _with_columns(kept, is_seam=is_seam, duration_s=duration_s, **checked.columns)
 
 
 def _count_by_day(counts: Counter[str], reason: str, day_of_row: Array) -> None:
@@ -227,9 +262,12 @@ def _durations(batch: pa.RecordBatch) -> Array:
     return seconds
 
 
-def _with_columns(batch: pa.RecordBatch, **columns: Array) -> pa.RecordBatch:
+def _with_columns(batch: pa.RecordBatch, **columns: Array | pa.Array) -> pa.RecordBatch:
     """Return the batch with these columns added or replaced. NaN becomes null."""
-    changed = {name: pa.array(values, from_pandas=True) for name, values in columns.items()}
+    changed = {
+        name: values if isinstance(values, pa.Array) else pa.array(values, from_pandas=True)
+        for name, values in columns.items()
+    }
     return pa.record_batch({name: batch[name] for name in batch.schema.names} | changed)
 
 

@@ -10,7 +10,7 @@ from pyspark.sql.types import TimestampType
 
 from roadpulse.core.days import DAY_MS, milliseconds
 from roadpulse.core.errors import InputError
-from roadpulse.core.schemas import REPORTED
+from roadpulse.core.schemas import RAW_REPORTED
 from roadpulse.spark.batches import require
 from roadpulse.spark.mapping import Batches
 
@@ -27,9 +27,9 @@ def as_track_rows(frame: DataFrame, table: str, *extra: str) -> DataFrame:
     """Return vehicle_id, time, lon, lat and the `extra` columns, in the types that the kernels read.
 
     Times are cut to whole milliseconds. `table` names the DataFrame in the error for a missing column. The columns
-    of REPORTED are optional: one that the DataFrame lacks is null.
+    of RAW_REPORTED are optional: one that the DataFrame lacks is null.
     """
-    require(frame, table, "vehicle_id", "time", "lon", "lat", *(name for name in extra if name not in REPORTED))
+    require(frame, table, "vehicle_id", "time", "lon", "lat", *(name for name in extra if name not in RAW_REPORTED))
     time_type = frame.schema["time"].dataType
     if not isinstance(time_type, TimestampType):
         raise InputError(f"The time column of {table} must be a timestamp with a zone, not {time_type.simpleString()}.")
@@ -38,7 +38,7 @@ def as_track_rows(frame: DataFrame, table: str, *extra: str) -> DataFrame:
         F.timestamp_millis(F.unix_millis("time")).alias("time"),
         F.col("lon").cast("double"),
         F.col("lat").cast("double"),
-        *(_reported(frame, name) if name in REPORTED else name for name in extra),
+        *(_reported(frame, name) if name in RAW_REPORTED else name for name in extra),
     )
 
 
@@ -51,7 +51,7 @@ def arrange(rows: DataFrame, known: Partitioning, needed: Partitioning) -> DataF
     if known < needed:
         rows = rows.repartition("vehicle_id")
     # Of two rows that differ only in what the device reported, the same one must come first in every run.
-    reported = (F.col(name).asc_nulls_last() for name in REPORTED if name in rows.columns)
+    reported = (F.col(name).asc_nulls_last() for name in RAW_REPORTED if name in rows.columns)
     return rows.sortWithinPartitions("vehicle_id", "time", "lon", "lat", *reported)
 
 

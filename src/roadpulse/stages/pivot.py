@@ -24,6 +24,7 @@ from roadpulse.core.errors import SettingsError
 from roadpulse.core.periods import DAY_SLOTS, HOUR_NAMES, Cell, FreeFlow, cells_of, free_flow_of
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.values import Duration, parse_bin_width, parse_zone
+from roadpulse.core.vehicles import logged_ids
 from roadpulse.spark.batches import numbers, rebatch, require, text_hashes
 from roadpulse.spark.blobs import BLOCKS, collect_blocks, to_blocks
 from roadpulse.spark.mapping import Batches, map_batches
@@ -161,7 +162,7 @@ def _to_pass_blocks(clock: Clock, tasks: int, batches: Batches) -> Iterator[pa.R
             segment_id,
             tasks,
             segment_id=segment_id,
-            vehicle=text_hashes(batch["vehicle_id"]),
+            vehicle=text_hashes(logged_ids(batch["vehicle_id"])),
             mm=distance_mm,
             ms=duration_ms,
             bin=bin_start,

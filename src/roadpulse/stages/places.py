@@ -20,6 +20,7 @@ from roadpulse.core.geometry import to_xyz
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.spark.batches import require
 from roadpulse.spark.session import from_arrow, to_pandas
+from roadpulse.spark.vehicles import logged_id
 from roadpulse.stages.tours import STOP_KINDS
 
 CELL_M = 30.0
@@ -95,7 +96,7 @@ def find_trouble_spots(breaks: DataFrame) -> DataFrame:
         F.round(F.median("lon"), 6).alias("lon"),
         F.round(F.median("lat"), 6).alias("lat"),
         F.count("*").alias("breaks"),
-        F.size(F.collect_set("vehicle_id")).cast("long").alias("vehicles"),
+        F.size(F.collect_set(logged_id())).cast("long").alias("vehicles"),
         F.when(off_road_share >= 0.5, "off_road").otherwise("no_route").alias("reason"),
     )
     return spots.orderBy(F.desc("vehicles"), F.desc("breaks"), "row", "column").limit(MOST_TROUBLE_SPOTS)

@@ -16,6 +16,8 @@ from roadpulse.core.schemas import LONG, REAL, TEXT
 from roadpulse.spark.batches import numbers, require
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.session import from_arrow
+from roadpulse.spark.times import utc_day
+from roadpulse.spark.vehicles import logged_id
 
 PLACED = pa.schema({"segment_id": LONG, "vehicle_id": TEXT, "channel": TEXT, "value": REAL, "bin": LONG, "slot": LONG})
 
@@ -23,12 +25,16 @@ PLACED = pa.schema({"segment_id": LONG, "vehicle_id": TEXT, "channel": TEXT, "va
 def place_readings(raw: DataFrame, traversals: DataFrame, clock: Clock) -> DataFrame:
     """Return each reading in `raw` with the segment, the bin and the slot of its traversal, as rows of PLACED.
 
-    The readings of a parked vehicle are on no road, and are left out.
+    The readings of a parked vehicle are on no road, and are left out. So are those of an id on a UTC day on which
+    several vehicles drove under it, since any of them may have taken one.
 
     Example:
         placed = place_readings(raw, traversals, Clock("Europe/Lisbon", bin_minutes=60))
     """
     require(raw, "raw", "vehicle_id", "time", "readings")
+    shared = traversals.where(F.col("vehicle_id") != logged_id())
+    shared_days = shared.select(logged_id().alias("vehicle_id"), utc_day("enter").alias("day"))
+    raw = raw.withColumn("day", utc_day("time")).join(shared_days, ["vehicle_id", "day"], "left_anti")
     readings = raw.select(
         "vehicle_id", F.unix_millis("time").alias("ms"), F.explode("readings").alias("channel", "value")
     )

@@ -35,6 +35,7 @@ OWNTRACKS = [
     Channel("acc", "m"),
     Channel("batt", "%"),
 ]
+OWNTRACKS_NAMES = {"vehicle_id": BY_FILE, "time": "tst", "speed_kmh": "vel", "heading": "cog", "accuracy": "acc"}
 OWNTRACKS_TYPE = "_type"  # the field by which an OwnTracks message is known
 # These names have a role in a file, but not in a message, where "unit" is that of a value.
 IGNORED_NAMES = ("unit", "polyline")
@@ -148,7 +149,8 @@ class MessageReader:
         choice = self.options.choice._replace(ignored=ignored)
         # BY_FILE says that no field is the id. `_chunk` then takes the message's device.
         if is_owntracks:
-            choice = choice._replace(names={"vehicle_id": BY_FILE, "time": "tst"})
+            choice = choice._replace(names=OWNTRACKS_NAMES)
+        choice = choice._replace(needs_reported=False)
         found = recognise(header, choice)
         if "vehicle_id" not in found or self.named_by_topic:
             choice = choice._replace(names=choice.names | {"vehicle_id": BY_FILE})

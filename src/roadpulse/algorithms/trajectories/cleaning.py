@@ -1,7 +1,7 @@
 """Drop the fixes that say nothing new, or nothing true, and measure how often each device reports.
 
 The rules are our own. They drop repeated rows, all but one of the positions at one time, spikes (jumps out and back at
-an impossible speed), and the inside of a run of identical positions.
+an impossible speed), and the inside of a run of identical positions. `tracks` adds the rules for faulty trackers.
 
 A fix's gap is the time since the report before it. Its pace is the gap that is usual for the device at that moment.
 
@@ -16,12 +16,16 @@ from roadpulse.core.days import DAY_MS
 from roadpulse.core.geometry import distance
 
 # The verdicts on a fix.
-KEPT, REPEAT, SAME_TIME, SPIKE, SAME_PLACE = range(5)
-DROP_REASONS = {REPEAT: "repeat", SAME_TIME: "same_time", SPIKE: "spike", SAME_PLACE: "same_place"}
+KEPT, REPEAT, SAME_TIME, SPIKE, SAME_PLACE, GHOST, STALE, FROZEN = range(8)
+DROP_REASONS = {
+    REPEAT: "repeat", SAME_TIME: "same_time", SPIKE: "spike", SAME_PLACE: "same_place", GHOST: "ghost",
+    STALE: "stale_feed", FROZEN: "frozen",
+}  # fmt: skip
 
 TOP_SPEED_MPS = 55.0  # no vehicle is believed to go faster: 198 km/h
 LEAST_SPIKE_M = 80.0  # a shorter jump may be ordinary noise
 MOST_SPIKE_FIXES = 3
+DRIVING_MPS = 15 / 3.6  # in a straight line
 
 PACE_WINDOW_GAPS = 8  # the pace is judged from this many gaps on each side
 SLOWEST_PACE_S = 900.0
@@ -88,6 +92,9 @@ def stitch_midnights(vehicle_first: Array, time_ms: Array, xyz: Array, gap_s: Ar
                     _inherit_silence(row, row + 1, gap_s, pace_s)
                 elif _is_same_place(last_kept, row, row + 1, xyz, gap_s, pace_s):
                     verdict[row] = SAME_PLACE
+                elif _was_frozen_at_midnight(last_kept, row, time_ms, xyz, gap_s, pace_s):
+                    verdict[row] = FROZEN
+                    gap_s[row + 1] = (time_ms[row + 1] - time_ms[last_kept]) / 1000
             if verdict[row] == KEPT:
                 last_kept = row
     return verdict
@@ -234,6 +241,16 @@ def _is_spike(before: int, first: int, last: int, after: int, time_ms: Array, xy
 def _farthest_m(time_ms: Array, earlier: int, later: int) -> float:
     """How far a vehicle can go between two fixes."""
     return TOP_SPEED_MPS * (time_ms[later] - time_ms[earlier]) / 1000
+
+
+@lean_kernel
+def _was_frozen_at_midnight(before: int, row: int, time_ms: Array, xyz: Array, gap_s: Array, pace_s: Array) -> bool:
+    """Whether a fix beside midnight repeats the position before, and the next shows that the vehicle drove on."""
+    after = row + 1
+    leg_m = distance(xyz, row, xyz, after)
+    is_hole = is_overdue(gap_s[after], pace_s[after]) or leg_m > LEAST_SPIKE_M + _farthest_m(time_ms, row, after)
+    drove_on = leg_m >= DRIVING_MPS * (time_ms[after] - time_ms[before]) / 1000
+    return distance(xyz, before, xyz, row) == 0 and is_hole and drove_on
 
 
 @lean_kernel

@@ -11,6 +11,7 @@ from roadpulse.core.settings import Settings
 from roadpulse.core.window import Window
 from roadpulse.readers.columns import ColumnChoice, assign
 from roadpulse.readers.files import Source
+from roadpulse.readers.reported import REPORTED_ROLES
 from roadpulse.spark.times import is_within
 from roadpulse.storage.cassandra.cluster import Access, parse_address
 
@@ -47,7 +48,8 @@ class OwnTable:
         rows = self.access.read(spark, self.table)
         if window and isinstance(rows.schema[self.columns["time"]].dataType, TimestampType):
             rows = rows.where(is_within(_escaped(self.columns["time"]), window))
-        row = F.shiftrightunsigned(F.xxhash64(*map(_escaped, [*self.key, *self.columns.values()])), 1)
+        essential_names = [name for role, name in self.columns.items() if role not in REPORTED_ROLES]
+        row = F.shiftrightunsigned(F.xxhash64(*map(_escaped, [*self.key, *essential_names])), 1)
         return rows.select(
             *(F.col(_escaped(name)).alias(role) for role, name in self.columns.items()), row.alias("row")
         )

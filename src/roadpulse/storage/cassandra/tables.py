@@ -18,6 +18,7 @@ from roadpulse.core.errors import StoreError
 from roadpulse.core.schemas import INT, LONG, SCHEMAS, TIMED_BY
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.times import is_among
+from roadpulse.spark.vehicles import logged_id
 from roadpulse.storage.base import TableStore, WantedValues
 from roadpulse.storage.cassandra.cluster import Access
 from roadpulse.storage.cassandra.keyspace import Keyspace
@@ -94,8 +95,10 @@ class CassandraTables(TableStore):
         rows = frame.select(*SCHEMAS[table].names).withColumns({**bucket_columns(table), "version": F.lit(version)})
         if table == "traversals":  # they come by vehicle, and would reach each partition a row at a time
             rows = rows.repartition(*partition)
-        if table == "raw":  # the index comes first, since a failed write's rows are found through it
-            self.access.write(rows.select(*BY_VEHICLE_DAY).distinct().sortWithinPartitions("day"), VEHICLE_DAYS)
+        if table in ("raw", "seams"):  # the index comes first, since a failed write's rows are found through it
+            # The seams add the vehicles that share an id, which cleaning has given ids of their own.
+            indexed = rows if table == "raw" else rows.where(F.col("vehicle_id") != logged_id())
+            self.access.write(indexed.select(*BY_VEHICLE_DAY).distinct().sortWithinPartitions("day"), VEHICLE_DAYS)
         self.access.write(rows.sortWithinPartitions(*partition), table)
 
         versions = self.transaction.rows
@@ -127,8 +130,9 @@ class CassandraTables(TableStore):
 
     def _vacuum_index(self, spark: SparkSession, days: DaySelection) -> None:
         """A vehicle that was forgotten must not live on in the index of vehicles and days."""
-        kept = self._stored_rows(spark, "raw", days).select(*BY_VEHICLE_DAY).distinct()
-        self._delete(VEHICLE_DAYS, self._vehicle_days(spark, days).join(kept, list(BY_VEHICLE_DAY), "left_anti"))
+        kept = self._stored_rows(spark, "raw", days).select(logged_id().alias("logged_id"), "day").distinct()
+        indexed = self._vehicle_days(spark, days).withColumn("logged_id", logged_id())
+        self._delete(VEHICLE_DAYS, indexed.join(kept, ["logged_id", "day"], "left_anti").select(*BY_VEHICLE_DAY))
 
     def _delete(self, table: str, keys: DataFrame) -> None:
         condition = " AND ".join(f"{name} = ?" for name in keys.columns)

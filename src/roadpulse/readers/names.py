@@ -1,0 +1,12 @@
+"""The form in which the names of columns are compared."""
+
+import re
+
+
+def normalise(name: str) -> str:
+    """Return a column's name without case, spaces or punctuation.
+
+    >>> normalise("GPS_Time (UTC)")
+    'gpstimeutc'
+    """
+    return re.sub(r"[\W_]", "", name.casefold())

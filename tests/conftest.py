@@ -74,7 +74,7 @@ def fleet(request):
 @pytest.fixture(scope="session")
 def street_store(request):
     """On `street`, three cars go east on Tuesday: at eight at 18 km/h, but 9 on B, and at ten at 54 km/h. Three go at
-    36 km/h on Saturday at eight. One goes alone at noon, and one west. Each reads 20, 21 or 22 degrees."""
+    36 km/h on Saturday at eight. Two go west, at eight and at noon. Each reads 20, 21 or 22 degrees."""
     return shared_store(request, _build_street_store) / "store"
 
 
@@ -83,7 +83,7 @@ def _build_street_store(folder):
     slow += drive((1000, 0), (1500, 0), kmh=18, at=300)
     trips = [slow, drive((0, 0), (1500, 0), kmh=54, at=7200), drive((0, 0), (1500, 0), at=4 * 86_400)]
     logs = [log(trip, f"secret{car}").assign(temp=20 + car) for car in range(3) for trip in trips]
-    logs += [log(drive((0, 0), (1500, 0), at=4 * 3600), "secret3"), log(drive((1500, 0), (0, 0)), "secret4")]
+    logs += [log(drive((1500, 0), (0, 0), at=4 * 3600), "secret3"), log(drive((1500, 0), (0, 0)), "secret4")]
     joined(logs).to_csv(folder / "log.csv", index=False)
     sketch = street().way("North Road", (500, 0), (500, 300)).way(HOSTILE, (1000, 0), (1000, 300))
     sketch.ways[2][1]["name"] = HOSTILE

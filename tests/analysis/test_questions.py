@@ -47,8 +47,8 @@ def test_the_costliest_stretch_is_merged_named_and_timed(street_store):
     first, *others = roadpulse.bottlenecks(street_store, days="weekday").itertuples()
     assert first.name == f"B eastbound from A to {HOSTILE}"
     assert (first.starts, first.ends, first.length_m) == ("08:00", "09:00", 500)
-    # Three passes of 200 s, three of 33.3 s and one of 50 s, against 33.3 s at free flow.
-    assert first.delay_s == pytest.approx(3 * 200 + 50 - 4 * 100 / 3, abs=2)
+    # Three passes of 200 s and three of 33.3 s, against 33.3 s at free flow.
+    assert first.delay_s == pytest.approx(3 * 200 - 3 * 100 / 3, abs=2)
     assert len(others) == 2
 
 
@@ -84,11 +84,11 @@ def test_a_corridor_by_hour_with_its_spread(street_store, command, tmp_path):
     assert found.route["name"].tolist() == ["A", "B", HOSTILE]
     assert hours.travel_time_s.dropna().to_dict() == pytest.approx({8: 275, 10: 100}, abs=0.5)
     assert hours.loc[8, ["p15_s", "p50_s", "p85_s", "trips"]].tolist() == pytest.approx([150, 275, 400, 6], abs=0.5)
-    assert hours.loc[12].drop("observed_share").isna().all(), "one vehicle is withheld"
     assert roadpulse.corridor(street_store, WEST, EAST, "weekend").hours.p85_s.dropna().tolist() == pytest.approx(
         [150], abs=0.5
     )
-    assert roadpulse.corridor(street_store, EAST, WEST).hours.travel_time_s.isna().all()
+    westward = roadpulse.corridor(street_store, EAST, WEST).hours
+    assert westward.drop(columns=["hour", "observed_share"]).isna().all(axis=None), "two vehicles are withheld"
 
     ends = [f"{lon},{lat}" for lon, lat in (WEST, EAST)]
     printed = command("corridor", *ends, "--store", street_store, "--picture", tmp_path / "way.png").out
@@ -99,7 +99,10 @@ def test_a_corridor_by_hour_with_its_spread(street_store, command, tmp_path):
 
 def test_the_comparison_finds_a_planted_slowdown(town):
     changes = roadpulse.compare(town, "2024-03-05..2024-03-06", "2024-03-07")
-    found, busy = changes[changes.significant], changes.query(f"name == '{DUG_UP}' and passes_after >= 20")
+    last_day = pd.read_parquet(town / "traversals").query("enter >= '2024-03-06 22:00Z'").segment_id.value_counts()
+    assert changes.passes_after.isna().any(), "these could be subtracted from the published cells"
+    found = changes[changes.significant]
+    busy = changes[(changes["name"] == DUG_UP) & (changes.segment_id.map(last_day) >= 20)]
     assert len(busy) >= 5
     assert busy[busy.significant].length_m.sum() >= 0.8 * busy.length_m.sum()
     assert busy.change.median() < -0.3

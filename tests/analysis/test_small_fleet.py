@@ -45,11 +45,9 @@ def test_the_summary_and_the_page_say_why_they_are_empty(vans, open_page):
     expect(page.locator("#fleet")).to_contain_text("2 vehicles")
     for part in ("#notice", "#bottlenecks"):
         expect(page.locator(part)).to_contain_text(re.compile(TOO_FEW))
-    search(page, "boavista")
-    lines = [f"{direction} Too few vehicles (under 3)" for direction in ("Eastbound", "Westbound")]
-    expect_lines(page.locator("#card-now"), "All hours", *lines)
-    search(page, "sao joao")
-    expect(page.locator("#card-now")).to_contain_text("No vehicle drove this street")
+    for driven_or_not in ("boavista", "sao joao"):
+        search(page, driven_or_not)
+        expect_lines(page.locator("#card-now"), "All hours", "This street has no speed at any time.")
     for view in ("Congestion", "Volume", "Density", "Play the hours"):
         press(page, view)
     expect(page.locator("#notice")).to_be_visible()

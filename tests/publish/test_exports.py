@@ -29,7 +29,7 @@ for speeds in sys.argv[2:]:
 @pytest.mark.parametrize("kind", ["geoparquet", "gpkg", "geojson"])
 def test_the_measures_open_in_geopandas(street_store, command, tmp_path, kind):
     file = tmp_path / f"speeds.{kind}"
-    assert "3 of 6 cells, seen by fewer than 3" in command("export", kind, file, "--store", street_store).out
+    assert "3 of 6 cells, to hide groups of fewer than 3" in command("export", kind, file, "--store", street_store).out
     rows, expected = (gpd.read_parquet if kind == "geoparquet" else gpd.read_file)(file), roadpulse.speeds(street_store)
     assert (rows.crs.to_epsg(), rows.segment_id.map(int).tolist()) == (4326, expected.segment_id.tolist())
     assert rows.geom_equals_exact(expected, 1e-7).all()

@@ -1,9 +1,11 @@
 """What goes into the page, without a browser."""
 
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 import pytest
 import shapely
 
@@ -15,7 +17,7 @@ from roadpulse.core.settings import Settings
 from roadpulse.core.window import Window
 from roadpulse.publish.page_data import page_data
 from roadpulse.publish.page_density import density_arrays
-from roadpulse.publish.page_encoding import FIRST_SPEED, SPEED_OF_CODE, TOO_FEW_VEHICLES, UNKNOWN, speed_codes
+from roadpulse.publish.page_encoding import FIRST_SPEED, SPEED_OF_CODE, speed_codes
 from roadpulse.publish.page_quality import row_shares
 from roadpulse.publish.page_streets import find_streets
 from roadpulse.publish.page_times import describe_hours
@@ -37,16 +39,19 @@ def test_a_speeds_code_rounds_as_the_speed_does(km_each):
     assert np.array_equal(np.rint(SPEED_OF_CODE[speed_codes(kmh)] / km_each), np.rint(kmh / km_each))
 
 
-def test_a_withheld_cell_leaves_no_figure_in_the_page(study):
+def test_the_page_is_the_same_whether_a_withheld_cell_was_driven_or_not(study, monkeypatch):
     values, arrays = page_data(study)
-    is_withheld = arrays["speeds"] == TOO_FEW_VEHICLES
-    assert is_withheld.sum() == (study.store.tables.read_small("measures")["vehicles"].to_numpy() < 3).sum() > 0
-    assert not arrays["passes"][is_withheld].any()
-    assert (arrays["index_tenths"][is_withheld] == UNKNOWN).all()
-    assert np.isnan(arrays["channel_0_mean"][is_withheld]).all()
-    westbound = slice(values.published_roads, None)
-    for name in ("vehicles", "low_kmh", "p85_kmh", "free_flow_kmh"):
-        assert not arrays[name][:, westbound].any()
+    read_small = study.store.tables.read_small
+
+    def without_lone_vehicles(table, *arguments, **wanted):
+        rows = read_small(table, *arguments, **wanted)
+        return rows.filter(pc.field("vehicles") >= 3) if table.endswith("measures") else rows
+
+    monkeypatch.setattr(study.store.tables, "read_small", without_lone_vehicles)
+    other_values, other_arrays = page_data(study)
+    assert (values.withheld.withheld_cells, other_values.withheld.withheld_cells) == (6, 0)
+    assert replace(values, withheld=None) == replace(other_values, withheld=None)
+    np.testing.assert_equal(arrays, other_arrays)
 
     noon = [(cell.days, cell.period) for cell in values.cells].index(("all", "h12"))
     assert (values.cells[noon].distance_m, values.cells[noon].speed_kmh) == (0, None)
@@ -72,7 +77,7 @@ def test_a_road_number_is_one_street_whatever_its_names_and_spellings(tmp_path):
     del sketch.ways[1][1]["name"]
     roads = pd.DataFrame({"name": ["Ring", "IC 1;A20", "Bridge", None], "way_id": [1, 2, 3, 4]})
     streets, groups, street_of_road = find_streets(
-        roads.assign(direction=1, length_m=100.0, is_driven=True), sketch.save(tmp_path / "map.osm")
+        roads.assign(direction=1, length_m=100.0, is_published=True), sketch.save(tmp_path / "map.osm")
     )
     assert {street.name: groups[street.directions[0].group].tolist() for street in streets} == {
         "A 20": [0, 1], "Bridge": [2], "IC 1": [1], "Ring": [0],

@@ -108,7 +108,7 @@ def test_a_road_tells_its_name_profile_and_sample_and_stays_text(open_page):
     expect(page.locator("#card-name")).to_have_text(HOSTILE)
     expect(page.locator("#card-now")).to_contain_text(f"{TEN}54 km/h 3 passes")
     expect(page.locator("#card-whole-day h3")).to_have_text("All hours")
-    expect(page.locator("#card-whole-day")).to_contain_text("10 passes, 4 vehicles")
+    expect(page.locator("#card-whole-day")).to_contain_text("9 passes, 3 vehicles")
     expect(page.locator("#card title")).to_have_text([f"{EIGHT}: 24 km/h in 6 passes", f"{TEN}: 54 km/h in 3 passes"])
     press(page, "temp")
     expect(page.locator("#card-now")).to_contain_text("21 °C (20 to 22)")
@@ -127,14 +127,14 @@ def test_a_mouse_wanders_on_and_off_roads_and_the_map_goes_on_drawing(open_page)
     page.mouse.move(x, y)
     for hour, lines in (
         (8, [f"Eastbound · {EIGHT}", "24 km/h in 6 passes"]),
-        (12, [f"Eastbound · {NOON}", "Too few vehicles (under 3)"]),
+        (12, [f"Eastbound · {NOON}", "Withheld or not driven"]),
     ):
         with map_changes(page):
             page.locator("#hour").fill(str(hour))
         expect_lines(tip, "A", *lines)
     page.locator("#hour").fill("3")
-    expect(tip).to_contain_text("No vehicle drove it")
-    expect(page.locator("#notice")).to_have_text(f"03:00{DASH}04:00: no vehicle drove at this time.")
+    expect(tip).to_contain_text("Withheld or not driven")
+    expect(page.locator("#notice")).to_contain_text(f"03:00{DASH}04:00: no vehicle drove, or the speeds are withheld.")
 
     # With the road dragged to just above the controls, its tooltip must go above the pointer.
     controls_top = page.locator("#controls").bounding_box()["y"]
@@ -164,7 +164,7 @@ def test_the_chosen_road_is_outlined_and_one_press_turns_it_round(open_page, str
 
     press(page, "Other direction")
     expect(page.locator("#card-about")).to_have_text("Westbound · 500 m")
-    expect(page.locator("#card-now")).to_have_text(f"{EIGHT} on weekdaysToo few vehicles (under 3)")
+    expect(page.locator("#card-now")).to_have_text(f"{EIGHT} on weekdaysWithheld or not driven")
     expect(page.locator("#card-figures")).not_to_contain_text("km/h")
     assert arrows_point(pixels(page, OUTLINE)) == "west"
 
@@ -201,14 +201,14 @@ def test_both_directions_show_side_by_side_and_an_address_keeps_its_road(open_pa
 
 def test_a_bottleneck_gives_each_speed_its_time_and_opens_at_its_hours(open_page, street_store):
     first = roadpulse.bottlenecks(street_store, days="weekday").iloc[0]
-    assert (round(first.peak_speed_kmh), round(first.speed_kmh)) == (9, 17)
+    assert (round(first.peak_speed_kmh), round(first.speed_kmh)) == (9, 15)
     page = open_page("days=weekday")
     row = page.locator("#bottlenecks button").first
-    expect(row).to_contain_text(f"{EIGHT} on weekdays: 9 km/h · All hours on weekdays: 17 km/h")
+    expect(row).to_contain_text(f"{EIGHT} on weekdays: 9 km/h · All hours on weekdays: 15 km/h")
     row.click()
     drawn(page, "speed weekday h08")
     expect(page.locator("#card-peak")).to_contain_text(re.compile(f"{EIGHT}.*9 km/h"))
-    expect(page.locator("#card-whole-day")).to_contain_text("All hours on weekdaysMean speed17 km/h")
+    expect(page.locator("#card-whole-day")).to_contain_text("All hours on weekdaysMean speed15 km/h")
     assert len(pixels(page, OUTLINE)) > 500
     expect(page.locator("#card-opposite")).to_be_hidden()
     page.wait_for_url(re.compile(f"period=h08.*bottleneck={eastbound_id(street_store, 'B')}"))
@@ -262,7 +262,8 @@ def test_shown_speeds_are_those_of_the_python_function_in_both_units(open_page, 
         addresses = [f"period=evening_peak&units={units}&road={segment_id}" for segment_id in rows.segment_id]
         assert page.evaluate(read_cards, addresses) == [f"{kmh / km_each:.0f} {label}" for kmh in rows.speed_kmh]
 
-    one_way = roadpulse.speeds(fleet / "store", "evening_peak", by="street").set_index("name").loc["Pohjoisesplanadi"]
+    one_way = roadpulse.speeds(fleet / "store", by="street").set_index("name").loc["Pohjoisesplanadi"]
+    go_to(page, "units=mph")
     search(page, "pohjoisespl")
     expect(page.locator("#card-now .speed")).to_contain_text([f"Westbound {one_way.speed_kmh / KM_PER_MILE:.0f} mph"])
 
@@ -286,12 +287,12 @@ def test_a_speed_can_be_read_with_the_keyboard_alone(open_page):
         page.keyboard.press(key)
     expect(page.locator("#card")).to_be_focused()
     expect(page.locator("#card")).to_have_css("outline-style", "solid")
-    expect_lines(page.locator("#card-now"), TEN, "Eastbound 54 km/h", "Westbound No vehicle drove it")
+    expect_lines(page.locator("#card-now"), TEN, "Eastbound 54 km/h", "Westbound Withheld or not driven")
 
     tab_to("#hour", "Shift+Tab")
     for _ in range(2):
         page.keyboard.press("ArrowLeft")
-    expect_lines(page.locator("#card-now"), EIGHT, "Eastbound 24 km/h", "Westbound Too few vehicles (under 3)")
+    expect_lines(page.locator("#card-now"), EIGHT, "Eastbound 24 km/h", "Westbound Withheld or not driven")
 
     with map_changes(page):  # the map shows that it has the focus
         tab_to("canvas", "Shift+Tab")
@@ -352,13 +353,13 @@ def test_the_basemap_is_off_until_it_is_asked_for(open_page):
 
 def test_the_header_and_the_quality_view_give_counts_and_no_single_vehicle(open_page, street_store):
     page = open_page("period=h12")
-    hours = f"{EIGHT}, {TEN}, {NOON}"
-    # Eleven trips of 1.5 km.
+    hours = f"{EIGHT}, {TEN}"
+    # Nine trips of 1.5 km are on roads that have a speed.
     expect_lines(
-        page.locator("#coverage"), f"2 days from 5 Mar 2024 to 9 Mar 2024, {hours}", "5 vehicles · 16.5 km driven"
+        page.locator("#coverage"), f"2 days from 5 Mar 2024 to 9 Mar 2024, {hours}", "5 vehicles · 13.5 km driven"
     )
     expect(page.locator("#period-facts")).to_have_text("no speeds")
-    expect(page.locator("#notice")).to_contain_text(f"{NOON}: no road was driven by 3 or more vehicles")
+    expect(page.locator("#notice")).to_contain_text(f"{NOON}: no vehicle drove, or the speeds are withheld")
     page.get_by_role("tab", name="Data quality").click()
     expect(page.locator("#histogram")).to_contain_text("parked from 180 s")
     rows = len((street_store.parent / "log.csv").read_text().splitlines()) - 1

@@ -97,11 +97,15 @@ def export(spark, fleet, tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["opensearch", "elasticsearch"])
-def test_the_index_holds_the_stores_public_cells_and_no_vehicle(request, export, fleet, kind):
+def test_the_index_holds_the_stores_public_cells_and_no_vehicle(request, export, fleet, kind, tmp_path):
     url = request.getfixturevalue(kind)
     times = pd.read_parquet(fleet / "store/segment_times").merge(roadpulse.read_segments(fleet / "store"))
-    free = pd.read_parquet(fleet / "store/measures").groupby("segment_id").free_flow_kmh.first()
-    public = times[times.vehicles >= 3].join(free, on="segment_id")
+    free = roadpulse.speeds(fleet / "store").set_index("segment_id").free_flow_kmh
+    # The bins of the CSV file, on which tests/publish/test_privacy.py does the subtraction.
+    roadpulse.export(fleet / "store", "csv", tmp_path / "bins.csv")
+    shown = pd.read_csv(tmp_path / "bins.csv", parse_dates=["utc_timestamp"])
+    public = times.merge(shown[["segment_id"]].assign(bin_start=shown.utc_timestamp)).join(free, on="segment_id")
+    assert len(public) < (times.vehicles >= 3).sum()
     summary = export(url)
     assert (summary["points"], summary["withheld_cells"]) == (len(public), len(times) - len(public))
     assert ("lines" in summary) == (kind == "opensearch")

@@ -71,7 +71,8 @@ def three_versions(spark, street_store, tmp_path_factory):
     """The second adds three cars that go west on A at 36 km/h. The third's map splits B, and moves the end of C."""
     folder = tmp_path_factory.mktemp("versions")
     store, options = shutil.copytree(street_store, folder / "store"), {"sharing": "free-flow", "quiet": True}
-    joined([log(drive((480, 0), (0, 0)), f"west{car}") for car in range(3)]).to_csv(folder / "more.csv", index=False)
+    logs = [log(drive((480, 0), (0, 0), at=hours * 3600), f"west{car}") for car in range(3) for hours in (0, 4)]
+    joined(logs).to_csv(folder / "more.csv", index=False)
     roadpulse.run(folder / "more.csv", store=store, **options)
     sketch = Sketch().way("A", (0, 0), (500, 0)).way("B", (500, 0), (1000, 0)).way("C", (1000, 0), (1500, 1))
     sketch.way("North Road", (500, 0), (500, 300)).way("Other", (1000, 0), (1000, 300)).way("New", (700, 0), (700, 99))
@@ -107,7 +108,7 @@ def test_a_profile_and_a_travel_time(api):
     hours = {
         hour: round(own["speed_kmh"]) for hour, own in enumerate(profile["days"]["weekday"]["hours"]) if own["passes"]
     }
-    assert (hours, profile["days"]["all"]["day"]["vehicles"]) == ({8: 9, 10: 54}, 4)
+    assert (hours, profile["days"]["all"]["day"]["vehicles"]) == ({8: 9, 10: 54}, 3)
     assert api.ask("/v1/segments/7", status=404)["version"] == 1
 
     def journey(start, end, clock):

@@ -4,7 +4,7 @@ Each hour of the day is compared with the same hour, and the hours' paces are av
 sides. The change gets a t-test, and the Benjamini-Hochberg procedure bounds the false discoveries among all segments.
 """
 
-from datetime import date
+from datetime import date, timedelta
 
 import geopandas as gpd
 import numpy as np
@@ -16,16 +16,20 @@ from scipy import stats
 from roadpulse.analysis.empty import too_few_vehicles, with_reason
 from roadpulse.analysis.study import Study
 from roadpulse.core.errors import SettingsError, StoreError
-from roadpulse.core.periods import HOUR_NAMES, WHOLE_DAY
+from roadpulse.core.periods import HOUR_NAMES, WHOLE_DAY, Cell
+from roadpulse.core.stages import PIVOT
 from roadpulse.core.window import Window
 from roadpulse.spark.session import start_spark, to_pandas
 from roadpulse.stages.pivot import MeasureOptions, sum_passes
+from roadpulse.stages.privacy import revealing_segments
 
 FALSE_DISCOVERY_RATE = 0.05
 LEAST_CHANGE = 0.05  # a smaller one is never called significant
 LEAST_DEGREES = 10  # of freedom; with fewer, no error is given
 LEAST_VARIATION = 0.02  # a few passes may agree by chance
 LEAST_SEGMENTS = 50  # from which the scatter of all changes tells how days differ anyway
+
+SUMS = ["passes_before", "passes_after", "speed_kmh_before", "speed_kmh_after"]
 
 Dates = tuple[date, date]
 
@@ -43,10 +47,30 @@ def compare(study: Study, before: Dates, after: Dates, days: str, period: str) -
         ["significant", "change", "segment_id"], ascending=[False, True, True], ignore_index=True
     )
     if not changes.empty:
-        return changes
+        return _without_revealing_sums(study, spark, changes, [before, after], days, period)
     if judge_changes(old, new, period, strata, least=1).empty:
         return with_reason(changes, "No road was driven at the same time of day in both ranges.")
     return with_reason(changes, too_few_vehicles(study.settings.min_vehicles, when="in both ranges"))
+
+
+def _without_revealing_sums(
+    study: Study, spark: SparkSession, changes: gpd.GeoDataFrame, ranges: list[Dates], days: str, period: str
+) -> gpd.GeoDataFrame:
+    """The ranges' passes and speeds could be subtracted from published cells. A ratio of two paces cannot."""
+    is_revealing = pd.Series(False, changes.index)
+    if study.settings.min_vehicles > 1:
+        bin_minutes = study.manifest.require(PIVOT).parameters.bin_width // timedelta(minutes=1)
+        revealing = revealing_segments(
+            study.store.tables.read_window(spark, "traversals", study.window),
+            study.clock._replace(bin_minutes=bin_minutes),
+            study.cells,
+            Cell(days, period, study.slots_of(days, period)),
+            [Window.between(*dates, study.zone) for dates in ranges],
+            study.settings.min_vehicles,
+        )
+        is_revealing = changes.segment_id.isin(to_pandas(revealing).segment_id)
+    changes = changes.astype({"passes_before": "Int64", "passes_after": "Int64"})
+    return changes.assign(**{name: changes[name].mask(is_revealing) for name in SUMS})
 
 
 def judge_changes(
@@ -70,7 +94,7 @@ def judge_changes(
     adjusted_p = pd.Series(stats.false_discovery_control(p_value) if len(p_value) else [], p_value.index, float)
     margin = stats.t.ppf(0.975, sums.degrees) * error
     change = np.expm1(log_change)
-    shown = whole.loc[sums.index, ["passes_before", "passes_after", "speed_kmh_before", "speed_kmh_after"]]
+    shown = whole.loc[sums.index, SUMS]
     return shown.assign(
         change=change.round(3),
         change_low=np.expm1(log_change - margin).round(3),

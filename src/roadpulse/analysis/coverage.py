@@ -1,15 +1,13 @@
-"""What a store's measures cover: the dates, the vehicles and the distance. It holds counts, and no vehicle's id."""
+"""What a store's measures cover: the dates and the vehicles. It holds counts, and no vehicle's id."""
 
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 
 from roadpulse.analysis.study import Study
 from roadpulse.core.days import days_in
-from roadpulse.core.periods import ALL_DAYS, WHOLE_DAY
 from roadpulse.core.stages import MEASURE, PIVOT, ROUTE, AnyStage
 
 
@@ -19,7 +17,6 @@ class Coverage:
 
     dates: list[date]  # the local days on which a tour began or ended, in order
     vehicles: int
-    distance_m: float
     has_stale_days: bool  # some days have changed since the measures were made, and are not in the dates or vehicles
 
 
@@ -39,5 +36,4 @@ def coverage(study: Study) -> Coverage:
         vehicles.update(tours.vehicle_id.unique())
         local_times = pd.concat([start, end]).dt.tz_convert(study.zone).dt.tz_localize(None)
         dates.update(local_times.dt.normalize().drop_duplicates().dt.date)
-    distances = study.store.tables.read_small("measures", ["distance_m"], days=[ALL_DAYS], period=[WHOLE_DAY])
-    return Coverage(sorted(dates), len(vehicles), pc.sum(distances["distance_m"]).as_py() or 0.0, bool(stale_days))
+    return Coverage(sorted(dates), len(vehicles), bool(stale_days))

@@ -8,10 +8,10 @@ from pathlib import Path
 import geopandas as gpd
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from roadpulse.algorithms.roads.loading import load_roads
 from roadpulse.algorithms.roads.network import Roads
+from roadpulse.analysis.privacy import is_public, privacy_columns, public_columns
 from roadpulse.core.clock import Clock
 from roadpulse.core.errors import SettingsError
 from roadpulse.core.periods import DAY_KINDS, Cell, cells_of, weekend_of
@@ -59,11 +59,10 @@ class Study:
         return load_roads(self.map_file)
 
     def public(self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues) -> pa.Table:
-        """The wanted rows of a table that --min-vehicles or more vehicles contributed to."""
-        names = list(dict.fromkeys([*(columns or SCHEMAS[table].names), "vehicles"]))
-        return self.store.tables.read_small(table, names, **wanted).filter(
-            pc.field("vehicles") >= self.settings.min_vehicles
-        )
+        """The wanted rows of a table that may be shown under --min-vehicles."""
+        names = list(dict.fromkeys([*(columns or SCHEMAS[table].names), *privacy_columns(table)]))
+        rows = self.store.tables.read_small(table, names, **wanted)
+        return public_columns(rows, self.settings.min_vehicles).filter(is_public(rows, self.settings.min_vehicles))
 
     def measures(self, days: str, periods: Sequence[str], **wanted: WantedValues) -> pd.DataFrame:
         """The public measures of those periods, by segment and period."""

@@ -49,9 +49,10 @@ _COLUMNS = {
     "measures": {
         **_CELL, **_TOTALS, "low_kmh": REAL, "high_kmh": REAL, "variation": REAL, "p15_kmh": REAL, "p50_kmh": REAL,
         "p85_kmh": REAL, "free_flow_kmh": REAL, "delay_s": REAL, "travel_time_index": REAL,
-        "planning_time_index": REAL, "dense_share": REAL,
+        "planning_time_index": REAL, "dense_share": REAL, "anonymity": LONG, "free_flow_vehicles": LONG,
     },
-    "channel_measures": {**_CELL, **_CHANNEL},
+    "channel_measures": {**_CELL, **_CHANNEL, "anonymity": LONG},
+    "bin_anonymity": {"segment_id": LONG, "channel": TEXT, "bin_start": TIME, "anonymity": LONG},
     "places": {
         "place_id": INT, **_PLACE, "kind": TEXT, "name": TEXT, "stops": LONG, "vehicles": LONG, "dwell_s": REAL,
         "turn_deg": REAL,
@@ -65,6 +66,8 @@ TIMED_BY = {
     "traversals": "enter", "unmatched": "time", "breaks": "start", "segment_times": "bin_start",
     "segment_readings": "bin_start",
 }  # fmt: skip
+
+NO_CHANNEL = ""  # in `bin_anonymity`, for a bin of passes; a key in Cassandra cannot be null
 
 SCHEMAS = {name: pa.schema(columns) for name, columns in _COLUMNS.items()}
 

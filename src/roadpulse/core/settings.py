@@ -140,7 +140,7 @@ class Settings:
         parse_count,
         "N",
         "measure report export question serve",
-        "publish no cell that fewer vehicles were seen in (default: 3)",
+        "publish no figure, or difference of figures, about fewer vehicles (default: 3)",
     )
     from_date: date | None = option(None, parse_date, "DATE", DATED, "the first local day to use, as 2024-03-05")
     to_date: date | None = option(None, parse_date, "DATE", DATED, "the last local day to use")

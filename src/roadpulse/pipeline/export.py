@@ -17,7 +17,7 @@ from roadpulse.core.settings import Settings
 from roadpulse.core.stages import MEASURE, PIVOT
 from roadpulse.pipeline.run import Run
 from roadpulse.publish import kibana
-from roadpulse.publish.cells import count_withheld, is_public
+from roadpulse.publish.cells import count_withheld, is_public, public_free_flow_kmh, with_anonymity
 from roadpulse.publish.documents import line_documents, point_documents, reading_documents
 from roadpulse.publish.search import Export, Server
 from roadpulse.publish.summary import ExportSummary
@@ -38,7 +38,7 @@ def export_to_search(
         server = Server.of(url, settings)
         export = Export(server, settings.index)
         run.callback(export.discard)
-        times = run.read("segment_times")
+        times = _rated_bins(run, "segment_times", EVERY_DAY)
         withheld = count_withheld(times, settings.min_vehicles)
         summary = ExportSummary(
             min_vehicles=withheld.min_vehicles, cells=withheld.cells, withheld_cells=withheld.withheld_cells
@@ -105,19 +105,25 @@ def _check_measures(run: Run) -> None:
 def _documents(run: Run, days: DaySelection) -> dict[str, DataFrame]:
     """By kind of index. An export of every day also has one line for each segment over all time."""
     all_time = run.read("measures").where((F.col("days") == ALL_DAYS) & (F.col("period") == WHOLE_DAY))
-    segments = run.read("segments").join(all_time.select("segment_id", "free_flow_kmh"), "segment_id", "left")
-    times = run.read("segment_times", days)
-    zone = str(run.manifest.timezone)
     min_vehicles = run.settings.min_vehicles
+    free_flow = all_time.select("segment_id", public_free_flow_kmh(min_vehicles).alias("free_flow_kmh"))
+    segments = run.read("segments").join(free_flow, "segment_id", "left")
+    times = _rated_bins(run, "segment_times", days)
+    zone = str(run.manifest.timezone)
     documents = {"points": point_documents(times, segments, zone, min_vehicles)}
     if not run.settings.no_lines:
         all_time = all_time.where(F.lit(days is EVERY_DAY))
         documents["lines"] = line_documents(times, all_time, segments, zone, min_vehicles)
     if run.store.tables.has("segment_readings"):
         units = {name: channel.unit for name, channel in run.manifest.channels.items()}
-        readings = run.read("segment_readings", days)
+        readings = _rated_bins(run, "segment_readings", days)
         documents["readings"] = reading_documents(readings, units, segments, zone, min_vehicles)
     return documents
+
+
+def _rated_bins(run: Run, table: str, days: DaySelection) -> DataFrame:
+    lowered = run.read("bin_anonymity") if run.store.tables.has("bin_anonymity") else None
+    return with_anonymity(run.read(table, days), lowered)
 
 
 def _extent(cells: DataFrame, bin_width: timedelta) -> kibana.Extent:

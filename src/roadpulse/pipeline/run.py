@@ -68,7 +68,7 @@ class Run(ExitStack):
         self.record = RunRecord()
         # What an earlier stage of this run still has in Spark, so that a later one need not read or compute it again.
         self.cleaned: Cleaned | None = None
-        self.measures: DataFrame | None = None
+        self.summed: CachedTables | None = None  # with the measures
 
     @cached_property
     def spark(self) -> SparkSession:

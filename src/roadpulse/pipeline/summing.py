@@ -4,6 +4,8 @@ from collections.abc import Collection
 from datetime import timedelta
 
 import numpy as np
+from pyspark import StorageLevel
+from pyspark.sql import DataFrame
 
 from roadpulse.core.clock import DAY_MINUTES, Clock
 from roadpulse.core.days import DAY_MS, EVERY_DAY, DaySelection
@@ -14,6 +16,7 @@ from roadpulse.pipeline.run import Outcome, Run
 from roadpulse.spark.times import is_among, utc_day
 from roadpulse.stages.pivot import MeasureOptions, sum_passes, timetable, update_hours
 from roadpulse.stages.places import find_places, find_trouble_spots
+from roadpulse.stages.privacy import rate_readings
 from roadpulse.stages.readings import place_readings, readings_by_bin, readings_by_cell
 
 TRAVERSALS_A_ROW = 3  # they are shuffled as small records, so a partition holds this many for each fix that it could
@@ -37,19 +40,32 @@ def pivot(run: Run, days: DaySelection) -> Outcome[PivotResult]:
 
 def measure(run: Run, _: DaySelection) -> Outcome[MeasureResult]:
     """Work out the measures, the places and the trouble spots from all days."""
-    measures = run.measures
-    if measures is None:
-        _size_for_traversals(run)
-        summed = sum_passes(run.read_window("traversals"), _clock(run), _measure_options(run), bins=False)
-        measures = run.hold(summed).table("measures")
-    run.write("measures", measures)
+    # The privacy rule must see the bins that are published.
+    clock = _clock(run)._replace(bin_minutes=run.manifest.require(PIVOT).parameters.bin_width // timedelta(minutes=1))
+    summed = run.summed
+    _size_for_traversals(run)
+    if summed is None:
+        summed = run.hold(sum_passes(run.read_window("traversals"), clock, _measure_options(run), bins=False))
+    run.write("measures", summed.table("measures"))
+    lowered_bins = summed.table("bin_anonymity")
+    if run.manifest.has_road_readings:
+        lowered_bins = lowered_bins.unionByName(_measure_readings(run, clock))
+    run.write("bin_anonymity", lowered_bins)
     run.size_partitions(run.manifest.require(TOURS).result.stops)
     run.write("places", find_places(run.read_window("stops"), run.read("segments")))
     run.write("trouble_spots", find_trouble_spots(run.read_window("breaks")))
-    if run.manifest.has_road_readings:
-        placed = place_readings(run.read_window("raw"), run.read_window("traversals"), _clock(run))
-        run.write("channel_measures", readings_by_cell(placed, cells_of(run.settings.periods)))
     return Outcome(EVERY_DAY, MeasureResult(has_channels=run.manifest.has_road_readings))
+
+
+def _measure_readings(run: Run, clock: Clock) -> DataFrame:
+    """Write `channel_measures`. Returns the channels' rows of `bin_anonymity`."""
+    cells = cells_of(run.settings.periods)
+    placed = place_readings(run.read_window("raw"), run.read_window("traversals"), clock)
+    run.callback(placed.persist(StorageLevel.DISK_ONLY).unpersist)
+    rated = run.hold(rate_readings(placed, cells))
+    keys = ["segment_id", "channel", "days", "period"]
+    run.write("channel_measures", readings_by_cell(placed, cells).join(rated.table("cells"), keys, "inner"))
+    return rated.table("bin_anonymity")
 
 
 def _clock(run: Run) -> Clock:
@@ -77,7 +93,7 @@ def _pivot_all(run: Run, clock: Clock) -> int:
     _size_for_traversals(run)
     measure_options = _measure_options(run) if MEASURE in run.planned else None
     summed = run.hold(sum_passes(run.read_window("traversals"), clock, measure_options))
-    run.measures = summed.table("measures") if measure_options else None
+    run.summed = summed if measure_options else None
     for table in ("segment_times", "segment_hours"):
         run.write(table, summed.table(table))
     return run.read("segment_times").count()

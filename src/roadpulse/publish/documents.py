@@ -1,6 +1,6 @@
 """The documents of the search indexes, and their mappings.
 
-Each function returns a DataFrame of `id` and `json`, and leaves out cells with fewer than `min_vehicles` vehicles.
+Each function returns a DataFrame of `id` and `json`, and leaves out cells whose `anonymity` is under `min_vehicles`.
 An id follows from the segment and the bin, so a document that is sent again replaces itself.
 """
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from roadpulse.algorithms.roads.tags import KMH_PER_UNIT
 from roadpulse.analysis.empty import reason_of, too_few_vehicles, why_no_speeds
+from roadpulse.analysis.privacy import PublicBins, is_public, privacy_columns
 from roadpulse.analysis.speeds import speeds
 from roadpulse.analysis.study import Study
 from roadpulse.core.errors import SettingsError, StoreError
@@ -44,10 +45,8 @@ def export_file(study: Study, kind: str, file: Path, days: str, period: str, by:
             write_table(found, file, kind, "speeds")
             rows = len(found)
         periods = HOUR_NAMES if period == "hours" else [period]
-        vehicles = study.store.tables.read_small("measures", ["vehicles"], days=[days], period=periods)[
-            "vehicles"
-        ].to_numpy()
-        cells, withheld = len(vehicles), int((vehicles < least).sum())
+        rated = study.store.tables.read_small("measures", privacy_columns("measures"), days=[days], period=periods)
+        cells, withheld = len(rated), int((~is_public(rated, least).to_numpy()).sum())
     summary = ExportSummary(file=str(file), rows=rows, min_vehicles=least, cells=cells, withheld_cells=withheld)
     if reason:
         summary["why_empty"] = reason
@@ -74,11 +73,12 @@ def _write_uber(study: Study, file: Path) -> tuple[int, int, int]:
             f"speed_{unit}_stddev": (bins.speed_sd_kmh * per_kmh).round(3),
         })  # fmt: skip
 
+    public_bins = PublicBins(study.store.tables, study.settings.min_vehicles)
     rows = cells = withheld = 0
     with output_file(file) as draft, draft.open("w", newline="") as text:
         table(study.store.tables.read_small("segment_times", segment_id=[]).to_pandas()).to_csv(text, index=False)
         for batch in study.store.tables.scan("segment_times"):
-            public = batch.filter(pc.field("vehicles") >= study.settings.min_vehicles)
+            public = public_bins.filter(batch)
             timed = public.filter(pc.field("speed_kmh").is_valid()).to_pandas()
             table(timed).to_csv(text, index=False, header=False)
             rows, cells, withheld = rows + len(timed), cells + len(batch), withheld + len(batch) - len(public)

@@ -23,6 +23,7 @@ from roadpulse.publish.page_measures import Channel, RoadMeasures
 from roadpulse.publish.page_quality import TroubleSpot, trouble_spots
 from roadpulse.publish.page_roads import DIRECTIONS, road_arrays
 from roadpulse.publish.page_streets import Street, find_streets
+from roadpulse.storage.versions import Withheld
 
 LISTED, LISTED_PLACES = 20, 200
 BOTTLENECK_COLUMNS = [
@@ -40,7 +41,6 @@ class CellTotals:
     label: str
     times: str  # what a named period, or "All hours", stands for
     segments: int
-    withheld_segments: int
     distance_m: float
     speed_kmh: float | None
 
@@ -60,7 +60,7 @@ class Header:
     dates: str
     hours: str
     vehicles: int
-    distance_m: float
+    distance_m: float  # on the published roads: the fleet's total less their sum would tell of the others
     has_stale_days: bool
 
 
@@ -73,11 +73,11 @@ class PageValues:
     units: str
     basemap: str
     min_vehicles: int
+    withheld: Withheld  # of the pairs of a segment and an hour
     why_empty: str | None
     day_kinds: list[str]
     cells: list[CellTotals]
-    published_roads: int  # the first so many roads have a speed at some time
-    driven_roads: int  # and the first so many have a column in the arrays of measures
+    published_roads: int  # the first so many roads have a speed at some time, and a column in the arrays of measures
     direction_names: tuple[str, ...]
     class_names: list[str]
     streets: list[Street]
@@ -101,7 +101,7 @@ def page_data(study: Study) -> tuple[PageValues, dict[str, Array]]:
     for days in day_kinds:
         stretches[days], stretch_roads = _list_bottlenecks(study, days, roads, first_group=len(groups))
         groups += stretch_roads
-    squares, densities = density_arrays(roads[:published_roads], measures.distance_m[:, :published_roads])
+    squares, densities = density_arrays(roads[:published_roads], measures.distance_m)
     channels, readings = page_measures.channel_arrays(study, measures.grid)
     class_numbers, class_names = pd.factorize(roads.road_class)
 
@@ -111,11 +111,11 @@ def page_data(study: Study) -> tuple[PageValues, dict[str, Array]]:
         units=settings.units,
         basemap=settings.basemap,
         min_vehicles=settings.min_vehicles,
+        withheld=measures.withheld,
         why_empty=None if published_roads else why_no_speeds(study, ALL_DAYS, [WHOLE_DAY]),
         day_kinds=day_kinds,
         cells=cells,
         published_roads=published_roads,
-        driven_roads=len(measures.grid.ids),
         direction_names=DIRECTIONS,
         class_names=class_names.tolist(),
         streets=streets,
@@ -141,11 +141,12 @@ def page_data(study: Study) -> tuple[PageValues, dict[str, Array]]:
 
 def _header(study: Study, cells: list[CellTotals]) -> Header:
     covered = coverage(study)
+    whole_day = next(cell for cell in cells if (cell.days, cell.period) == (ALL_DAYS, WHOLE_DAY))
     return Header(
         dates=page_times.describe_dates(covered.dates),
-        hours=next(cell.times for cell in cells if (cell.days, cell.period) == (ALL_DAYS, WHOLE_DAY)),
+        hours=whole_day.times,
         vehicles=covered.vehicles,
-        distance_m=round(covered.distance_m),
+        distance_m=whole_day.distance_m,
         has_stale_days=covered.has_stale_days,
     )
 
@@ -153,12 +154,12 @@ def _header(study: Study, cells: list[CellTotals]) -> Header:
 def _cell_totals(measures: RoadMeasures) -> list[CellTotals]:
     cells = measures.cells
     distance_m, time_s = measures.distance_m.sum(axis=1), measures.time_s.sum(axis=1)
-    segments, withheld = np.count_nonzero(measures.passes, axis=1), measures.is_withheld.sum(axis=1)
-    driven = {(cell.days, cell.period) for number, cell in enumerate(cells) if segments[number] or withheld[number]}
+    segments = np.count_nonzero(measures.passes, axis=1)
+    shown = {(cell.days, cell.period) for number, cell in enumerate(cells) if segments[number]}
 
     def times(cell: Cell) -> str:
         if cell.period == WHOLE_DAY:
-            return page_times.describe_hours([n for n, hour in enumerate(HOUR_NAMES) if (cell.days, hour) in driven])
+            return page_times.describe_hours([n for n, hour in enumerate(HOUR_NAMES) if (cell.days, hour) in shown])
         return "" if cell.period in HOUR_NAMES else page_times.describe_period(cell)
 
     return [
@@ -168,7 +169,6 @@ def _cell_totals(measures: RoadMeasures) -> list[CellTotals]:
             label=page_times.period_label(cell.period),
             times=times(cell),
             segments=int(segments[number]),
-            withheld_segments=int(withheld[number]),
             distance_m=round(distance_m[number]),
             speed_kmh=round(speed_kmh(distance_m[number], time_s[number]), 6) if time_s[number] else None,
         )

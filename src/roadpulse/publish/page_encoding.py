@@ -11,8 +11,9 @@ import numpy as np
 from roadpulse.algorithms.roads.tags import KMH_PER_UNIT
 from roadpulse.core.compiled import Array
 
-# A speed's code is one of these three reasons for having none, or else its place in SPEED_OF_CODE.
-NOT_DRIVEN, TOO_FEW_VEHICLES, NOT_TIMED, FIRST_SPEED = range(4)
+# A speed's code is one of these reasons for having none, or else its place in SPEED_OF_CODE. A withheld cell and one
+# that nobody drove have the same code, or the page would draw a lone vehicle's route.
+NOT_SHOWN, NOT_TIMED, FIRST_SPEED = range(3)
 # The other figures are whole numbers, with this one for "not known".
 UNKNOWN = 0xFFFF
 

@@ -17,25 +17,25 @@ TILES_PER_DEGREE = 50
 SIMPLIFY_DEGREES = 1e-5
 
 
-def choose_roads(segments: pd.DataFrame, published_ids: Array, driven_ids: Array) -> pd.DataFrame:
-    """The segments for the page, with `direction`, `is_published` and `is_driven`.
+def choose_roads(segments: pd.DataFrame, published_ids: Array) -> pd.DataFrame:
+    """The segments for the page, with `direction` and `is_published`.
 
-    Those with a speed come first, then the other driven ones, then the rest, which stand in for a base map. A two-way
-    road that nobody drove either way is there once, with the direction BOTH.
+    Those with a speed come first, then the rest, which stand in for a base map. A two-way road that has no speed
+    either way is there once, with the direction BOTH.
     """
-    roads = segments.assign(is_published=segments.index.isin(published_ids), is_driven=segments.index.isin(driven_ids))
+    roads = segments.assign(is_published=segments.index.isin(published_ids))
     if len(roads) > WHOLE_MAP_SEGMENTS:
         tile = np.floor(roads.lon * TILES_PER_DEGREE) * 1e5 + np.floor(roads.lat * TILES_PER_DEGREE)
         roads = roads[tile.isin(tile[roads.is_published])]
     ends = np.sort(roads[["from_node", "to_node"]].to_numpy(), axis=1)
     roads = roads.assign(direction=_directions(roads), low_node=ends[:, 0], high_node=ends[:, 1])
 
-    both_ways = roads.groupby(["way_id", "low_node", "high_node", "length_m"]).is_driven
+    both_ways = roads.groupby(["way_id", "low_node", "high_node", "length_m"]).is_published
     is_unused_pair = (both_ways.transform("size") == 2) & ~both_ways.transform("any")
     roads.loc[is_unused_pair, "direction"] = BOTH
     roads = roads[~is_unused_pair | (both_ways.cumcount() == 0)]
     # Neighbours on the ground become neighbours in the file, which keeps the steps between their points small.
-    return roads.sort_values(["is_published", "is_driven", "way_id"], ascending=False, kind="stable")
+    return roads.sort_values(["is_published", "way_id"], ascending=False, kind="stable")
 
 
 def road_arrays(roads: pd.DataFrame) -> dict[str, Array]:

@@ -20,7 +20,7 @@ LEAST_DIRECTION_SHARE = 0.1
 
 @dataclass(frozen=True)
 class StreetDirection:
-    """One direction in which a street was driven."""
+    """One direction in which a street has a speed."""
 
     direction: int  # its place in DIRECTIONS
     group: int  # its column in the arrays of groups
@@ -33,7 +33,7 @@ class Street:
     name: str
     other_names: list[str]
     more_roads: list[int]  # those that carry this road number, but go by a name or by another number
-    directions: list[StreetDirection]  # none, if nobody drove the street
+    directions: list[StreetDirection]  # none, if no part of the street has a speed
 
 
 @dataclass
@@ -46,7 +46,7 @@ class _WayNames:
 def find_streets(roads: pd.DataFrame, map_file: Path) -> tuple[list[Street], list[Array], Array]:
     """The streets by name, the roads of each group that their directions refer to, and each road's street or -1."""
     way_ids, directions = roads.way_id.to_numpy(), roads.direction.to_numpy()
-    lengths_m, is_driven = roads.length_m.to_numpy(), roads.is_driven.to_numpy()
+    lengths_m, is_published = roads.length_m.to_numpy(), roads.is_published.to_numpy()
     named_roads = np.flatnonzero(roads["name"].notna()).tolist()
     ways = _read_names(map_file, set(way_ids[named_roads].tolist()))
     by_name: dict[str, set[int]] = defaultdict(set)
@@ -70,19 +70,19 @@ def find_streets(roads: pd.DataFrame, map_file: Path) -> tuple[list[Street], lis
         street_of_road[list(by_name[name])] = len(streets)
         other_names = {other for road in by_name[name] for other in ways[way_ids[road]].every_name} - {name}
         street = Street(name, sorted(other_names - by_number.keys()), sorted(more_roads), [])
-        for direction in _main_directions(directions[own], lengths_m[own], is_driven[own]):
+        for direction in _main_directions(directions[own], lengths_m[own], is_published[own]):
             street.directions.append(StreetDirection(direction, len(groups)))
             groups.append(own[directions[own] == direction])
         streets.append(street)
     return streets, groups, street_of_road
 
 
-def _main_directions(directions: Array, lengths_m: Array, is_driven: Array) -> list[int]:
-    """The directions in which much of the street was driven, and their opposites where the street has those."""
-    if not is_driven.any():
+def _main_directions(directions: Array, lengths_m: Array, is_published: Array) -> list[int]:
+    """The directions in which much of the street has a speed, and their opposites where the street has those."""
+    if not is_published.any():
         return []
-    driven_m = np.bincount(directions[is_driven], lengths_m[is_driven])
-    main = np.flatnonzero(driven_m >= LEAST_DIRECTION_SHARE * driven_m.sum())
+    published_m = np.bincount(directions[is_published], lengths_m[is_published])
+    main = np.flatnonzero(published_m >= LEAST_DIRECTION_SHARE * published_m.sum())
     opposites = np.intersect1d((main + 2) % 4, directions)
     return sorted({*main.tolist(), *opposites.tolist()}, key=lambda direction: (direction % 2, direction))
 

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from importlib.resources import files
 from urllib.parse import urlsplit
@@ -10,10 +10,9 @@ from urllib.parse import urlsplit
 import jinja2
 
 from roadpulse.analysis.study import Study
-from roadpulse.core.periods import ALL_DAYS, HOUR_NAMES
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import TOURS
-from roadpulse.publish.page_data import PageValues, page_data
+from roadpulse.publish.page_data import page_data
 from roadpulse.publish.page_encoding import bundle, compressed_text
 from roadpulse.publish.page_quality import THRESHOLD_EXPLANATIONS, row_shares
 from roadpulse.publish.summary import RunRecord, summarise
@@ -31,7 +30,7 @@ def page_settings(settings: Settings) -> PageSettings:
 def draw_report(study: Study) -> tuple[str, Withheld]:
     """The page, and what the summary says about it."""
     values, arrays = page_data(study)
-    withheld = _count_withheld(values)
+    withheld = replace(values.withheld, why_empty=values.why_empty)
     summary = summarise(study.manifest, RunRecord())
     tiles = urlsplit(study.settings.basemap)
     html = jinja2.Template((PAGE_FILES / "report.html").read_text("utf-8"), autoescape=True).render(
@@ -47,14 +46,6 @@ def draw_report(study: Study) -> tuple[str, Withheld]:
         data=compressed_text(bundle(asdict(values), arrays)),
     )
     return html, withheld
-
-
-def _count_withheld(values: PageValues) -> Withheld:
-    """How many pairs of a segment and an hour were driven and how many are withheld; and why, if no speed is left."""
-    hours = [cell for cell in values.cells if cell.days == ALL_DAYS and cell.period in HOUR_NAMES]
-    withheld = sum(cell.withheld_segments for cell in hours)
-    published = sum(cell.segments for cell in hours)
-    return Withheld(values.min_vehicles, published + withheld, withheld, values.why_empty)
 
 
 def _modules() -> dict[str, str]:

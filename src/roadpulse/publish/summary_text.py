@@ -102,7 +102,7 @@ def _this_run(summary: Summary) -> Iterator[Line]:
 
 def _withheld(summary: WithheldKeys, cells_name: str) -> Iterator[Line]:
     withheld, cells = summary["withheld_cells"], summary["cells"]
-    why = f"seen by fewer than {summary['min_vehicles']} vehicles (--min-vehicles)"
+    why = f"to hide groups of fewer than {summary['min_vehicles']} vehicles (--min-vehicles)"
     yield "Withheld", f"{withheld:,} of {cells:,} {cells_name}, {why}" if withheld else "none"
     if "why_empty" in summary:
         yield "No speeds", summary["why_empty"]

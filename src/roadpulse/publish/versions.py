@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from roadpulse.analysis.privacy import anonymities, privacy_columns
 from roadpulse.analysis.study import Study
 from roadpulse.core.cache import Array, cache_folder, open_arrays, save_arrays
 from roadpulse.core.errors import StoreError
@@ -99,7 +100,7 @@ def _put_by_content(store: Store, file: Path) -> str:
 
 
 def _speed_arrays(store: Store) -> dict[str, Array]:
-    columns = ["segment_id", "days", "period", "speed_kmh", "passes", "vehicles"]
+    columns = ["segment_id", "days", "period", "speed_kmh", "passes", *privacy_columns("measures")]
     rows = store.tables.read_small("measures", columns, period=PERIODS)
     grid = Grid(np.sort(rows["segment_id"].unique()), CELLS)
     positions = grid.positions(rows)
@@ -107,11 +108,13 @@ def _speed_arrays(store: Store) -> dict[str, Array]:
     speed = np.nan_to_num(hundredths, nan=NO_SPEED).astype(np.uint16)
     passes = rows["passes"].to_numpy().astype(np.uint32)
     vehicles = rows["vehicles"].to_numpy().clip(0, MOST_VEHICLES).astype(np.uint16)
+    anonymity = anonymities(rows).to_numpy().clip(0, MOST_VEHICLES).astype(np.uint16)
     return {
         "segment_id": grid.ids,
         "speed": grid.filled(positions, speed, NO_SPEED).T,
         "passes": grid.filled(positions, passes, 0).T,
         "vehicles": grid.filled(positions, vehicles, 0).T,
+        "anonymity": grid.filled(positions, anonymity, 0).T,
     }
 
 

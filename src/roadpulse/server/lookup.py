@@ -19,12 +19,12 @@ NO_ROAD = -1  # as a NAME
 @kernel
 def read_speeds(
     found: Array, cells: Array, row_of: Array, ids: Array, name_of: Array, speed: Array, passes: Array, vehicles: Array,
-    min_vehicles: int,
+    anonymity: Array, min_vehicles: int,
 ) -> Array:  # fmt: skip
     """Return a row of integers for each query, with the columns above. SPEED is in hundredths of a km/h.
 
     `found` comes from `find_segments`, and `cells` has each query's cell. `row_of`, `ids` and `name_of` are indexed
-    by segment. If both directions of a road fit a query, the one with more passes answers. If too few vehicles drove
+    by segment. If both directions of a road fit a query, the one with more passes answers. If the hour is withheld
     on that kind of day, the same hour over all days answers. If that fails too, PASSES is 0.
     """
     answers = np.zeros((len(found), ANSWER_COLUMNS), np.int64)
@@ -42,7 +42,7 @@ def read_speeds(
             cell = asked_cell
             cell_passes = 0
             for candidate in (asked_cell % PERIOD_COUNT, asked_cell):  # the last that may be published wins
-                if row >= 0 and vehicles[row, candidate] >= min_vehicles and speed[row, candidate] != NO_SPEED:
+                if row >= 0 and anonymity[row, candidate] >= min_vehicles and speed[row, candidate] != NO_SPEED:
                     cell = candidate
                     cell_passes = passes[row, candidate]
             if not is_reversed or cell_passes > answer[PASSES]:

@@ -37,7 +37,7 @@ Answer = dict[str, Any]  # in the shape of a class in `models`
 
 
 class Snapshot:
-    """A version's map and speeds. No answer shows a cell that fewer than `min_vehicles` vehicles drove.
+    """A version's map and speeds. No answer shows a cell whose anonymity is under `min_vehicles`.
 
     A segment is an index into the map, a row an index into the speeds, and `lookup` explains cells.
 
@@ -56,6 +56,7 @@ class Snapshot:
         self.speed = arrays["speed"]
         self.passes = arrays["passes"]
         self.vehicles = arrays["vehicles"]
+        self.anonymity = arrays.get("anonymity", self.vehicles)  # a version of store format 1 has none
 
         self.roads = load_roads(checked_file(store, version, version.map_file))
         self.zone = ZoneInfo(version.timezone)
@@ -87,7 +88,7 @@ class Snapshot:
         """
         found = find_segments(self.roads.graph, queries, REACH_M, WIDEST_TURN_DEG)
         tables = self.row_of, self.roads.labels.segment_id, self.name_of, self.speed, self.passes, self.vehicles
-        rows = read_speeds(found, np.array(cells, np.int64), *tables, self.min_vehicles)
+        rows = read_speeds(found, np.array(cells, np.int64), *tables, self.anonymity, self.min_vehicles)
         answers: list[Answer | None] = []
         for name, segment_id, heading, decimetres, cell, speed, passes, vehicles in rows.tolist():
             if name == NO_ROAD:
@@ -175,8 +176,8 @@ class Snapshot:
         return {"segment_id": str(self.roads.labels.segment_id[segment]), "name": self.names[self.name_of[segment]]}
 
     def is_public(self, row: Any, cell: Any) -> Any:
-        """Return whether cells have a speed from enough vehicles. The arguments are any NumPy indexes."""
-        return (self.vehicles[row, cell] >= self.min_vehicles) & (self.speed[row, cell] != NO_SPEED)
+        """Return whether cells have a speed that may be shown. The arguments are any NumPy indexes."""
+        return (self.anonymity[row, cell] >= self.min_vehicles) & (self.speed[row, cell] != NO_SPEED)
 
     def _usual_kmh(self, rows: Array, cell: int) -> tuple[Array, Array]:
         """Return each row's speed from the most specific cell that has one, or NaN; and which cell that was."""

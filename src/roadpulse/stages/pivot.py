@@ -18,6 +18,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from roadpulse.algorithms.measures import formulas, sums
+from roadpulse.algorithms.privacy.tables import rate_passes
 from roadpulse.core.clock import Clock
 from roadpulse.core.days import milliseconds
 from roadpulse.core.errors import SettingsError
@@ -90,18 +91,23 @@ def pivot(traversals: DataFrame, timezone: str, bin_width: Duration = timedelta(
 def sum_passes(
     traversals: DataFrame, clock: Clock, measure_options: MeasureOptions | None = None, *, bins: bool = True
 ) -> CachedTables:
-    """Return `segment_times` and `segment_hours` if `bins` is true, and `measures` if it is given their options.
+    """Return `segment_times` and `segment_hours` if `bins` is true, and with options `measures` and `bin_anonymity`.
 
     Example:
         options = MeasureOptions.of(None, "p85:off_peak", None)
         measures = sum_passes(traversals, clock, options, bins=False).table("measures")
     """
+    tables = {name: SCHEMAS[name] for name in ("segment_times", "segment_hours", "measures", "bin_anonymity")}
+    return compute_tables(passes_by_segment(traversals, clock), partial(_sum, bins, measure_options), None, **tables)
+
+
+def passes_by_segment(traversals: DataFrame, clock: Clock) -> DataFrame:
+    """Return the timed traversals as blocks of PASS records, with all those of a segment in one part."""
     require(traversals, "traversals", *NEEDED)
     tasks = shuffle_tasks(traversals.sparkSession)
     optional = [name for name in ("dense", "fraction") if name in traversals.columns]
     blocks = map_batches(_timed(traversals), partial(_to_pass_blocks, clock, tasks), BLOCKS, NEEDED + optional)
-    tables = {name: SCHEMAS[name] for name in ("segment_times", "segment_hours", "measures")}
-    return compute_tables(blocks.repartition(tasks, "part"), partial(_sum, bins, measure_options), None, **tables)
+    return blocks.repartition(tasks, "part")
 
 
 def timetable(segment_hours: DataFrame) -> DataFrame:
@@ -182,7 +188,9 @@ def _sum(bins: bool, measure_options: MeasureOptions | None, batches: Batches) -
             yield {"segment_times": formulas.times_table(sums.sum_bins(ordered)), "segment_hours": _hours(ordered)}
         if measure_options:
             cells = sums.sum_cells(ordered, measure_options.cells, measure_options.rule.percentile)
-            yield {"measures": formulas.measures_table(cells, measure_options.cells, measure_options.rule, limits)}
+            anonymity, lowered_bins = rate_passes(ordered.passes, cells, measure_options.cells)
+            measures = formulas.measures_table(cells, anonymity, measure_options.cells, measure_options.rule, limits)
+            yield {"measures": measures, "bin_anonymity": lowered_bins}
 
 
 def _hours(ordered: sums.SortedPasses) -> pa.Table:

@@ -21,7 +21,7 @@ class PageSettings:
 
 @dataclass(frozen=True)
 class Withheld:
-    """How many cells there are, and how many of them fewer than `min_vehicles` vehicles were seen in."""
+    """How many cells there are, and how many of them are withheld under `min_vehicles`."""
 
     min_vehicles: int
     cells: int

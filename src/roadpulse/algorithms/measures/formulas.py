@@ -58,23 +58,26 @@ def times_table(bins: Array) -> pa.Table:
     return _table("segment_times", columns)
 
 
-def measures_table(sums: Array, cells: Sequence[Cell], rule: FreeFlow, limits: pd.Series | None) -> pa.Table:
-    """Return the rows of `measures`, one for each CELL record from `sum_cells`.
+def measures_table(
+    sums: Array, anonymity: Array, cells: Sequence[Cell], rule: FreeFlow, limits: pd.Series | None
+) -> pa.Table:
+    """Return the rows of `measures`, one for each CELL record from `sum_cells` with its `anonymity`.
 
     If free flow is to be taken from the map, `limits` holds the map's speeds in km/h by segment id. If it is None,
     free flow is the percentile of the observed speeds that `rule` names.
 
     Example:
         sums = sum_cells(Sorted.of(passes), cells, rule.percentile)
-        measures_table(sums, cells, rule, None)
+        measures_table(sums, anonymity, cells, rule, None)
     """
     with np.errstate(all="ignore"):
         totals = _totals(sums)
         mean_kmh = totals["speed_kmh"]
         if limits is None:
-            free_flow_kmh = _observed_free_flow_kmh(sums, cells, rule)
+            free_flow_kmh, free_flow_vehicles = _observed_free_flow(sums, cells, rule)
         else:
             free_flow_kmh = limits.reindex(sums["segment_id"]).to_numpy()
+            free_flow_vehicles = np.zeros(len(sums), np.int64)
         variation = _variation(sums)
         margin = _confidence_factor(variation, sums["passes"])
         measures = {
@@ -95,7 +98,8 @@ def measures_table(sums: Array, cells: Sequence[Cell], rule: FreeFlow, limits: p
         "days": pa.array([cell.days for cell in cells]).take(sums["key"]),
         "period": pa.array([cell.period for cell in cells]).take(sums["key"]),
     }
-    return _table("measures", totals | rounded | labels)
+    privacy = {"anonymity": anonymity, "free_flow_vehicles": pa.array(free_flow_vehicles, mask=free_flow_vehicles == 0)}
+    return _table("measures", totals | rounded | labels | privacy)
 
 
 def _variation(sums: Array) -> Array:
@@ -117,16 +121,18 @@ def _confidence_factor(variation: Array, passes: Array) -> Array:
     return np.exp(t_quantile * variation / np.sqrt(passes))
 
 
-def _observed_free_flow_kmh(sums: Array, cells: Sequence[Cell], rule: FreeFlow) -> Array:
-    """Each row's free-flow speed: from the rule's period, or from the whole day where that has too few passes."""
+def _observed_free_flow(sums: Array, cells: Sequence[Cell], rule: FreeFlow) -> tuple[Array, Array]:
+    """Each row's free-flow speed and its vehicles: of the rule's period, or the whole day if that has few passes."""
     segment, segment_ids = pd.factorize(sums["segment_id"])
     free_flow_kmh = np.full(len(segment_ids), np.nan)
+    vehicles = np.zeros(len(segment_ids), np.int64)
     cell_names = [(cell.days, cell.period) for cell in cells]
     has_enough = sums["whole"] >= LEAST_FREE_FLOW_PASSES
     for period in (WHOLE_DAY, str(rule.period)):  # the second overwrites the first
         chosen = has_enough & (sums["key"] == cell_names.index((ALL_DAYS, period)))
         free_flow_kmh[segment[chosen]] = sums["chosen_kmh"][chosen]
-    return free_flow_kmh[segment].round(3)
+        vehicles[segment[chosen]] = sums["vehicles"][chosen]
+    return free_flow_kmh[segment].round(3), vehicles[segment]
 
 
 def _totals(sums: Array) -> dict[str, Array]:

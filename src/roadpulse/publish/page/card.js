@@ -124,7 +124,7 @@ function roadFigures(road) {
 function streetFigures({ directions }) {
   const cell = cellOf();
   if (!directions.length) {
-    return [section("card-now", timeLabel(cell), make("p", {}, "No vehicle drove this street at any time."))];
+    return [section("card-now", timeLabel(cell), make("p", {}, "This street has no speed at any time."))];
   }
   const named = directions.map(({ direction, group }) => ({
     name: capitalised(values.direction_names[direction]),

@@ -83,10 +83,9 @@ function drawChosenTime() {
 /** An empty map says why it is empty. */
 function drawNotice() {
   const cell = cellOf();
-  const { segments, withheld_segments: withheld } = values.cells[cell];
-  const reason = withheld
-    ? `no road was driven by ${values.min_vehicles} or more vehicles, so the speeds are withheld. ` +
-      "A report made with --min-vehicles 1 shows them."
+  const { segments } = values.cells[cell];
+  const reason = values.withheld.withheld_cells
+    ? "no vehicle drove, or the speeds are withheld. A report made with --min-vehicles 1 shows them all."
     : "no vehicle drove at this time.";
   element("notice").textContent = values.why_empty ?? `${timeLabel(cell)}: ${reason}`;
   element("notice").hidden = segments > 0;

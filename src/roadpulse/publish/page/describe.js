@@ -25,7 +25,7 @@ export function describeRoad(road, cell) {
  */
 export function describeCongestion(road, cell) {
   const index = roadIndex(road, cell);
-  return Number.isNaN(index) ? "too few passes to know its free flow" : `${indexText(index)} free-flow time`;
+  return Number.isNaN(index) ? "too few passes or vehicles to give its free flow" : `${indexText(index)} free-flow time`;
 }
 
 /** @param {number} index */
@@ -42,7 +42,7 @@ export function describeReadings(channel, road, cell) {
   const { name, unit } = values.channels[channel];
   const columns = /** @type {const} */ (["count", "mean", "min", "max"]);
   const [count, mean, min, max] = columns.map((column) => readingsOf(channel, column, cell)(road));
-  if (Number.isNaN(mean)) return `no ${name} from ${values.min_vehicles} or more vehicles`;
+  if (Number.isNaN(mean)) return `no ${name} to show`;
   const range = `(${figureText(min)} to ${figureText(max)})`;
   return [figureText(mean), unit, range, "in", countText(count, "reading")].filter(Boolean).join(" ");
 }

@@ -2,13 +2,15 @@
 import { state } from "./state.js";
 import { arrays, values } from "./unpack.js";
 
-const NOT_DRIVEN = 0;
-const TOO_FEW_VEHICLES = 1;
+const NOT_SHOWN = 0;
 const UNKNOWN = 0xffff;
 /** An index that does not fit into the arrays is stored as this. */
 export const LARGEST_INDEX = (UNKNOWN - 1) / 10;
 
-const DRIVEN_ROADS = values.driven_roads;
+/** The page cannot tell a withheld speed from a road that nobody drove. */
+const WHY_NOT_SHOWN = values.min_vehicles > 1 ? "withheld or not driven" : "no vehicle drove it";
+
+const PUBLISHED_ROADS = values.published_roads;
 const GROUP_COUNT = arrays.group_speeds.length / values.cells.length;
 export const SQUARE_COUNT = arrays.square_corners.length / 2;
 
@@ -22,7 +24,7 @@ export const SQUARE_COUNT = arrays.square_corners.length / 2;
  * @param {number} cell
  */
 export function roadSpeed(road, cell) {
-  return decodeSpeed(road < DRIVEN_ROADS ? arrays.speeds[cell * DRIVEN_ROADS + road] : NOT_DRIVEN);
+  return decodeSpeed(road < PUBLISHED_ROADS ? arrays.speeds[cell * PUBLISHED_ROADS + road] : NOT_SHOWN);
 }
 
 /**
@@ -31,7 +33,7 @@ export function roadSpeed(road, cell) {
  * @param {number} cell
  */
 export function roadKmh(road, cell) {
-  return road < DRIVEN_ROADS ? arrays.speed_of_code[arrays.speeds[cell * DRIVEN_ROADS + road]] : NaN;
+  return road < PUBLISHED_ROADS ? arrays.speed_of_code[arrays.speeds[cell * PUBLISHED_ROADS + road]] : NaN;
 }
 
 /**
@@ -39,7 +41,7 @@ export function roadKmh(road, cell) {
  * @param {number} cell
  */
 export function roadPasses(road, cell) {
-  return road < DRIVEN_ROADS ? arrays.passes[cell * DRIVEN_ROADS + road] : 0;
+  return road < PUBLISHED_ROADS ? arrays.passes[cell * PUBLISHED_ROADS + road] : 0;
 }
 
 /**
@@ -49,7 +51,7 @@ export function roadPasses(road, cell) {
 export function mostPasses(cells) {
   let most = 0;
   for (const cell of cells) {
-    for (let road = 0; road < values.published_roads; road++) most = Math.max(most, roadPasses(road, cell));
+    for (let road = 0; road < PUBLISHED_ROADS; road++) most = Math.max(most, roadPasses(road, cell));
   }
   return most;
 }
@@ -60,7 +62,7 @@ export function mostPasses(cells) {
  * @param {number} cell
  */
 export function roadIndex(road, cell) {
-  return road < DRIVEN_ROADS ? known(arrays.index_tenths[cell * DRIVEN_ROADS + road]) / 10 : NaN;
+  return road < PUBLISHED_ROADS ? known(arrays.index_tenths[cell * PUBLISHED_ROADS + road]) / 10 : NaN;
 }
 
 /**
@@ -71,7 +73,7 @@ export function roadIndex(road, cell) {
  */
 export function readingsOf(channel, column, cell) {
   const readings = arrays[`channel_${channel}_${column}`];
-  return (road) => (road < DRIVEN_ROADS ? readings[cell * DRIVEN_ROADS + road] : NaN);
+  return (road) => (road < PUBLISHED_ROADS ? readings[cell * PUBLISHED_ROADS + road] : NaN);
 }
 
 /**
@@ -79,8 +81,8 @@ export function readingsOf(channel, column, cell) {
  * @param {number} road
  */
 export function wholeDayFigures(road) {
-  const at = values.day_kinds.indexOf(state.days) * DRIVEN_ROADS + road;
-  if (road >= DRIVEN_ROADS || !arrays.vehicles[at]) return null;
+  const at = values.day_kinds.indexOf(state.days) * PUBLISHED_ROADS + road;
+  if (road >= PUBLISHED_ROADS || !arrays.vehicles[at]) return null;
   return {
     vehicles: arrays.vehicles[at],
     lowKmh: arrays.speed_of_code[arrays.low_kmh[at]],
@@ -125,8 +127,7 @@ export function squareDensity(square, cell) {
  */
 function decodeSpeed(code) {
   const kmh = arrays.speed_of_code[code];
-  if (code === NOT_DRIVEN) return { kmh, whyNone: "no vehicle drove it" };
-  if (code === TOO_FEW_VEHICLES) return { kmh, whyNone: `too few vehicles (under ${values.min_vehicles})` };
+  if (code === NOT_SHOWN) return { kmh, whyNone: WHY_NOT_SHOWN };
   return { kmh, whyNone: Number.isNaN(kmh) ? "its passes were too short to time" : null };
 }
 

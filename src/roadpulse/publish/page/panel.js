@@ -8,7 +8,8 @@ import { values } from "./unpack.js";
 export function setUpPanel() {
   watch(["units"], () => {
     const { vehicles, distance_m: distanceM } = values.header;
-    element("fleet").textContent = `${countText(vehicles, "vehicle")} · ${distanceText(distanceM)} driven`;
+    const distance = distanceM ? ` · ${distanceText(distanceM)} driven` : "";
+    element("fleet").textContent = countText(vehicles, "vehicle") + distance;
   });
 
   for (const tab of TABS) {

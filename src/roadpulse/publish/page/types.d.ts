@@ -10,7 +10,6 @@ interface CellTotals {
   label: string;
   times: string;
   segments: number;
-  withheld_segments: number;
   distance_m: number;
   speed_kmh: number | null;
 }
@@ -81,7 +80,7 @@ interface PageValues {
   day_kinds: string[];
   cells: CellTotals[];
   published_roads: number;
-  driven_roads: number;
+  withheld: { cells: number; withheld_cells: number };
   direction_names: string[];
   class_names: string[];
   streets: Street[];

@@ -54,6 +54,7 @@ KEYS = {
     "timetable": Key(("segment_id",)),
     "measures": Key(("segment_id",), ("days", "period")),
     "channel_measures": Key(("segment_id",), ("channel", "days", "period")),
+    "bin_anonymity": Key(("segment_id",), ("channel", "bin_start")),
     "places": Key(("place_id",)),
     "trouble_spots": Key(("lon", "lat")),
 }

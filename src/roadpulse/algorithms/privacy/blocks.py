@@ -1,0 +1,193 @@
+"""Split a segment's rows into blocks. A block holds the rows that lie in just the same published cells.
+
+A sum or difference of published cells counts all rows of a block alike. So if it tells anything about a block, it tells
+it about all of the block's vehicles together. This is partition refinement: a cell costs only as much as its own rows.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from roadpulse.core.compiled import Array, Record, lean_kernel
+
+MOST_CUTS_TRIED = 3  # each doubles the work
+
+BLOCK = np.dtype(
+    [
+        ("vehicles", "i4"),
+        ("inside", "i4"),  # how many of them have a row in the marked cell
+        ("outside", "i4"),  # and how many have a row outside it
+        ("inner", "i4"),  # after `split`, the block that holds the rows inside
+        ("bit", "i4"),  # its bit in a choice of parts
+        ("is_untracked", "?"),  # a move that changes this block was dropped; see `moves.py`
+    ],
+    align=True,
+)
+# A group is one vehicle's rows in one block.
+GROUP = np.dtype([(name, "i4") for name in ("block", "vehicle", "rows", "inside", "inner")])
+COUNTS = np.dtype([(name, "i4") for name in ("blocks", "groups", "marked_blocks", "marked_groups", "fewest_vehicles")])
+
+
+class Partition(NamedTuple):
+    """The blocks of one segment. Mark a cell, look at the blocks that it touches, split them or not, and unmark it."""
+
+    blocks: Array
+    groups: Array
+    group_of_row: Array
+    marked_blocks: Array
+    marked_groups: Array
+    counts: Array  # one record of COUNTS
+
+    @classmethod
+    def for_rows(cls, rows: int) -> Self:
+        """Return a partition with room for a segment of that many rows."""
+        numbers = (np.zeros(rows, np.int32) for _ in range(3))
+        return cls(np.zeros(rows, BLOCK), np.zeros(rows, GROUP), *numbers, np.zeros(1, COUNTS))
+
+
+@lean_kernel
+def start(partition: Partition, vehicle_of_row: Array) -> None:
+    """Put all rows into block 0. They are sorted by vehicle."""
+    counts = partition.counts[0]
+    counts["groups"] = 0
+    for row in range(len(vehicle_of_row)):
+        if row == 0 or vehicle_of_row[row] != vehicle_of_row[row - 1]:
+            _add_group(partition, 0, vehicle_of_row[row], 0)
+        partition.groups[counts["groups"] - 1]["rows"] += 1
+        partition.group_of_row[row] = counts["groups"] - 1
+    counts["blocks"] = 0
+    counts["fewest_vehicles"] = counts["groups"]
+    _add_block(partition, counts["groups"], False)
+
+
+@lean_kernel
+def mark(partition: Partition, rows: Array) -> None:
+    """Count the vehicles inside and outside a cell, for each block that the cell's rows touch."""
+    counts = partition.counts[0]
+    for row in rows:
+        group = partition.groups[partition.group_of_row[row]]
+        block = partition.blocks[group["block"]]
+        if group["inside"] == 0:
+            partition.marked_groups[counts["marked_groups"]] = partition.group_of_row[row]
+            counts["marked_groups"] += 1
+            if block["inside"] == 0:
+                partition.marked_blocks[counts["marked_blocks"]] = group["block"]
+                counts["marked_blocks"] += 1
+                block["outside"] = block["vehicles"]
+            block["inside"] += 1
+        group["inside"] += 1
+        block["outside"] -= group["inside"] == group["rows"]
+
+
+@lean_kernel
+def unmark(partition: Partition) -> None:
+    """Make ready for the next cell."""
+    counts = partition.counts[0]
+    for number in partition.marked_groups[: counts["marked_groups"]]:
+        partition.groups[number]["inside"] = 0
+    for number in partition.marked_blocks[: counts["marked_blocks"]]:
+        partition.blocks[number]["inside"] = 0
+    counts["marked_groups"] = 0
+    counts["marked_blocks"] = 0
+
+
+@lean_kernel
+def is_cut(block: Record) -> bool:
+    """Whether the block has rows both inside and outside the marked cell."""
+    return bool(block["inside"] > 0 and block["outside"] > 0)
+
+
+@lean_kernel
+def vehicles_in_cuts(partition: Partition) -> int:
+    """Return a lower bound on the vehicles of any sum or difference that has the marked cell in it; 0 if it cuts none.
+
+    The other cells count both parts of a cut block alike, and this one does not. So at least one part of every cut
+    block stays in the result. The rows must have been marked in the order of their vehicles.
+    """
+    counts = partition.counts[0]
+    inside_all = 0
+    last_vehicle = -1
+    for number in partition.marked_groups[: counts["marked_groups"]]:
+        group = partition.groups[number]
+        if is_cut(partition.blocks[group["block"]]) and group["vehicle"] != last_vehicle:
+            inside_all += 1
+            last_vehicle = group["vehicle"]
+    from_one_block = 0
+    from_all_blocks = inside_all  # either all the inner parts stay, or one of the outer ones does
+    for number in partition.marked_blocks[: counts["marked_blocks"]]:
+        block = partition.blocks[number]
+        if is_cut(block):
+            from_one_block = max(from_one_block, min(block["inside"], block["outside"]))
+            from_all_blocks = min(from_all_blocks, block["outside"])
+    return max(from_one_block, from_all_blocks)
+
+
+@lean_kernel
+def vehicles_in_best_choice(partition: Partition, rows: int) -> int:
+    """Return a closer bound than `vehicles_in_cuts`, by trying each choice of one part from every cut block.
+
+    This goes through all `rows` of the segment. It gives 0 for fewer than two cuts, and for too many.
+    """
+    cuts = 0
+    for number in partition.marked_blocks[: partition.counts[0]["marked_blocks"]]:
+        if is_cut(partition.blocks[number]):
+            partition.blocks[number]["bit"] = 1 << min(cuts, MOST_CUTS_TRIED)
+            cuts += 1
+    if not 2 <= cuts <= MOST_CUTS_TRIED:
+        return 0
+    fewest = rows
+    for inner_parts in range(1 << cuts):
+        vehicles = 0
+        last_vehicle = -1
+        for number in partition.group_of_row[:rows]:
+            group = partition.groups[number]
+            block = partition.blocks[group["block"]]
+            stays = group["inside"] > 0 if inner_parts & block["bit"] else group["inside"] < group["rows"]
+            if stays and is_cut(block) and group["vehicle"] != last_vehicle:
+                vehicles += 1
+                last_vehicle = group["vehicle"]
+        fewest = min(fewest, vehicles)
+    return fewest
+
+
+@lean_kernel
+def split(partition: Partition, rows: Array) -> None:
+    """Move the marked cell's rows out of each block that it cuts, into a new one. The marks stay as they are."""
+    counts = partition.counts[0]
+    for number in partition.marked_blocks[: counts["marked_blocks"]]:
+        block = partition.blocks[number]
+        block["inner"] = number
+        if is_cut(block):
+            block["inner"] = _add_block(partition, block["inside"], block["is_untracked"])
+            block["vehicles"] = block["outside"]
+            counts["fewest_vehicles"] = min(counts["fewest_vehicles"], block["inside"], block["outside"])
+    for number in partition.marked_groups[: counts["marked_groups"]]:
+        group = partition.groups[number]
+        inner_block = partition.blocks[group["block"]]["inner"]
+        if group["inside"] == group["rows"]:
+            group["block"] = inner_block
+            group["inner"] = number
+        else:
+            group["rows"] -= group["inside"]
+            group["inner"] = _add_group(partition, inner_block, group["vehicle"], group["inside"])
+    for row in rows:
+        partition.group_of_row[row] = partition.groups[partition.group_of_row[row]]["inner"]
+
+
+@lean_kernel
+def _add_block(partition: Partition, vehicles: int, is_untracked: bool) -> int:
+    number: int = partition.counts[0]["blocks"]
+    partition.counts[0]["blocks"] += 1
+    partition.blocks[number]["vehicles"] = vehicles
+    partition.blocks[number]["is_untracked"] = is_untracked
+    return number
+
+
+@lean_kernel
+def _add_group(partition: Partition, block: int, vehicle: int, rows: int) -> int:
+    number: int = partition.counts[0]["groups"]
+    partition.counts[0]["groups"] += 1
+    partition.groups[number]["block"] = block
+    partition.groups[number]["vehicle"] = vehicle
+    partition.groups[number]["rows"] = rows
+    return number

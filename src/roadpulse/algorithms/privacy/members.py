@@ -1,0 +1,138 @@
+"""List the rows of each cell of one segment. A row is a vehicle in one bin and one slot, however often it passed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from roadpulse.core.arrays import firsts
+from roadpulse.core.compiled import Array, kernel, lean_kernel
+from roadpulse.core.periods import HOUR_NAMES, WHOLE_DAY, Cell
+
+
+class Layout(NamedTuple):
+    """How a sighting is packed into one number, the cells of each slot, and the hours within each named period."""
+
+    bins: int
+    slots: int
+    cells: int
+    first_extra: int
+    slot_first: Array
+    slot_cells: Array
+    period_first: Array
+    period_hours: Array
+
+    @classmethod
+    def of(cls, cells: Sequence[Cell], extra: Sequence[Cell], bins: int) -> Self:
+        """Return the layout for these cells and that many bins. Every slot must lie in one of the cells."""
+        every_cell = [*cells, *extra]
+        by_slot = np.array(sorted((slot, number) for number, cell in enumerate(every_cell) for slot in cell.slots))
+        hours = [(number, cell.slots) for number, cell in enumerate(cells) if cell.period in HOUR_NAMES]
+        by_period = [
+            [] if cell.period in (*HOUR_NAMES, WHOLE_DAY) else [hour for hour, slots in hours if slots <= cell.slots]
+            for cell in every_cell
+        ]
+        return cls(
+            bins=bins,
+            slots=int(by_slot[-1, 0]) + 1,
+            cells=len(every_cell),
+            first_extra=len(cells),
+            slot_first=firsts(np.bincount(by_slot[:, 0])),
+            slot_cells=by_slot[:, 1].copy(),
+            period_first=firsts(np.array([len(numbers) for numbers in by_period])),
+            period_hours=np.array([hour for numbers in by_period for hour in numbers], np.int64),
+        )
+
+    def pack(self, vehicle: Array, bin_number: Array, slot: Array) -> Array:
+        """Return numbers that sort by vehicle, bin and slot."""
+        return (vehicle * self.bins + bin_number) * self.slots + slot
+
+
+class Members(NamedTuple):
+    """One segment's recurring cells, and then its bins. The rows are in the order of their vehicles."""
+
+    vehicle_of_row: Array
+    first: Array  # cell c has `rows[first[c] : first[c + 1]]`
+    rows: Array
+    vehicles: Array  # of each cell
+    bins: Array  # the number of each cell that is a bin
+
+
+@kernel
+def list_members(packed: Array, layout: Layout, cell_of_bin: Array) -> Members:
+    """Return the cells of a segment's sightings. `cell_of_bin` is room to work in, and holds -1 before and after."""
+    own = _distinct(packed)
+    bins = np.empty(len(own), np.int64)
+    sizes = np.zeros(layout.cells + len(own), np.int64)
+    count = layout.cells
+    for sighting in own:
+        number, slot = sighting // layout.slots % layout.bins, sighting % layout.slots
+        if cell_of_bin[number] < 0:
+            cell_of_bin[number] = count
+            bins[count - layout.cells] = number
+            count += 1
+        sizes[cell_of_bin[number]] += 1
+        for place in range(layout.slot_first[slot], layout.slot_first[slot + 1]):
+            sizes[layout.slot_cells[place]] += 1
+
+    first = np.zeros(count + 1, np.int64)
+    for cell in range(count):
+        first[cell + 1] = first[cell] + sizes[cell]
+        sizes[cell] = 0
+    vehicle_of_row = own // (layout.bins * layout.slots)
+    rows = np.empty(first[-1], np.int64)
+    members = Members(vehicle_of_row, first, rows, np.zeros(count, np.int64), bins[: count - layout.cells])
+    for row in range(len(own)):
+        number, slot = own[row] // layout.slots % layout.bins, own[row] % layout.slots
+        _add_row(members, sizes, cell_of_bin[number], row)
+        for place in range(layout.slot_first[slot], layout.slot_first[slot + 1]):
+            _add_row(members, sizes, layout.slot_cells[place], row)
+    for number in members.bins:
+        cell_of_bin[number] = -1
+    return members
+
+
+@kernel
+def rows_of(members: Members, cell: int) -> Array:
+    """Return the cell's rows, in order."""
+    return members.rows[members.first[cell] : members.first[cell + 1]]
+
+
+@kernel
+def vehicles_beside_hours(members: Members, layout: Layout, cell: int, least: int) -> int:
+    """Return the vehicles of a named period outside its hours that have `least` or more; 0 for any other cell."""
+    if layout.period_first[cell] == layout.period_first[cell + 1]:
+        return 0
+    is_in_hour = np.zeros(len(members.vehicle_of_row), np.bool_)
+    for hour in layout.period_hours[layout.period_first[cell] : layout.period_first[cell + 1]]:
+        if members.vehicles[hour] >= least:
+            for row in rows_of(members, hour):
+                is_in_hour[row] = True
+    vehicles = 0
+    last_vehicle = -1
+    for row in rows_of(members, cell):
+        if not is_in_hour[row] and members.vehicle_of_row[row] != last_vehicle:
+            vehicles += 1
+            last_vehicle = members.vehicle_of_row[row]
+    return vehicles
+
+
+@kernel
+def _distinct(values: Array) -> Array:
+    """The distinct values in order, in the array's own memory."""
+    values.sort()
+    count = 0
+    for value in values:
+        if count == 0 or value != values[count - 1]:
+            values[count] = value
+            count += 1
+    return values[:count]
+
+
+@lean_kernel
+def _add_row(members: Members, sizes: Array, cell: int, row: int) -> None:
+    place = members.first[cell] + sizes[cell]
+    vehicle_of_row = members.vehicle_of_row
+    members.vehicles[cell] += sizes[cell] == 0 or vehicle_of_row[members.rows[place - 1]] != vehicle_of_row[row]
+    members.rows[place] = row
+    sizes[cell] += 1

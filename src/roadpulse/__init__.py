@@ -4,7 +4,7 @@ import logging
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from roadpulse.core.errors import EmptyAnswerWarning, RoadpulseError
+from roadpulse.core.errors import EmptyAnswerWarning, LaggingAnswerWarning, RoadpulseError
 
 if TYPE_CHECKING:
     from roadpulse.api.questions import bottlenecks, compare, corridor, export, places, speeds
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "EmptyAnswerWarning",
     "GraphHopper",
+    "LaggingAnswerWarning",
     "RoadpulseError",
     "bottlenecks",
     "clean",

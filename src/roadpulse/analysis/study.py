@@ -1,6 +1,7 @@
 """A store as an analyst may see it: its last finished result, without the cells that too few vehicles drove."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +14,11 @@ from roadpulse.algorithms.roads.loading import load_roads
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.analysis.privacy import is_public, privacy_columns, public_columns
 from roadpulse.core.clock import Clock
-from roadpulse.core.errors import SettingsError
+from roadpulse.core.errors import LaggingAnswerWarning, SettingsError
 from roadpulse.core.periods import DAY_KINDS, Cell, cells_of, weekend_of
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
-from roadpulse.core.stages import MEASURE, ROADS
+from roadpulse.core.stages import MEASURE, ROADS, AnyStage
 from roadpulse.core.values import did_you_mean
 from roadpulse.core.window import Window
 from roadpulse.storage.base import Store, WantedValues
@@ -97,11 +98,22 @@ class Study:
         return about.merge(rows, on="segment_id")
 
 
+def _warn(message: str) -> None:
+    warnings.warn(message, LaggingAnswerWarning, stacklevel=5)  # at the line that called the public function
+
+
 @contextmanager
-def open_study(settings: Settings) -> Iterator[Study]:
-    """The study of the store that the settings name. The store is closed on leaving."""
+def open_study(settings: Settings, stage: AnyStage = MEASURE, tell: Callable[[str], None] = _warn) -> Iterator[Study]:
+    """The study of the store that the settings name, which must be current up to `stage`. It is closed on leaving.
+
+    Live messages never cease, so those that still wait are no reason to refuse. `tell` hears of them.
+    """
     with closing(open_store(settings)) as store:
-        yield Study(store, store.manifest(), settings)
+        manifest = store.manifest()
+        manifest.require_current(stage)
+        if manifest.awaits_live_rows(stage):
+            tell(f"This answer lacks the messages that have come since the last {stage.name}; a run takes them in.")
+        yield Study(store, manifest, manifest.settings.fill(settings))
 
 
 def with_geometry(table: pd.DataFrame) -> gpd.GeoDataFrame:

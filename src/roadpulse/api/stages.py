@@ -92,6 +92,7 @@ def measure(
         roadpulse.measure(routed.traversals, "Europe/Lisbon", periods={"school": "weekday 7:30-8:30"})
     """
     chosen = Settings.load(timezone=timezone, periods=periods, weekend=weekend, free_flow=free_flow)
+    chosen.check_free_flow()
     clock = Clock(str(chosen.timezone), 60, tuple(weekend_of(chosen.weekend)))
     measure_options = MeasureOptions.of(chosen.periods, chosen.free_flow, segments)
     return sum_passes(traversals, clock, measure_options, bins=False).table("measures")

@@ -2,7 +2,7 @@
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -79,18 +79,21 @@ def _add_times(command: ArgumentParser, *, by: bool = False) -> ArgumentParser:
     return command
 
 
-def _answer(ask: Callable[..., "pd.DataFrame"], options: Namespace, settings: Settings, _: Progress) -> str:
+def _answer(ask: Callable[..., "pd.DataFrame"], options: Namespace, settings: Settings, progress: Progress) -> str:
     from roadpulse.analysis.empty import reason_of
     from roadpulse.analysis.study import open_study
 
-    @cache
+    notes: list[str] = []
+
     def answer() -> "pd.DataFrame":
-        with open_study(settings) as study:
-            return ask(study, options)
+        with open_study(settings, tell=progress.tell) as study:
+            rows = ask(study, options)
+        reason = reason_of(rows)
+        notes.extend([reason] if reason else _footnotes(options, study.settings))
+        return rows
 
     table = show_table(options, answer, PRINTED.get(options.command, "").split())
-    reason = reason_of(answer())
-    return "\n".join([table, *([reason] if reason else _footnotes(options, settings))])
+    return "\n".join([table, *notes])
 
 
 def _footnotes(options: Namespace, settings: Settings) -> list[str]:
@@ -152,8 +155,8 @@ def _export(options: Namespace, settings: Settings, progress: Progress) -> Lines
 
         return describe_export(export_to_search(options.place, settings, progress, objects_file=options.output))
     from roadpulse.analysis.study import open_study
-    from roadpulse.publish.exports import export_file
+    from roadpulse.publish.exports import export_file, stage_behind
 
-    with open_study(settings) as study:
+    with open_study(settings, stage_behind(options.target), progress.tell) as study:
         choice = options.days, options.period, options.by, options.zoom
         return describe_export(export_file(study, options.target, Path(options.place), *choice))

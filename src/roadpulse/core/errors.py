@@ -57,5 +57,9 @@ class TooLargeError(RoadpulseError):
     """A request, or its answer, would be beyond a limit."""
 
 
+class LaggingAnswerWarning(UserWarning):
+    """An answer lacks the live messages that have come since the store was last measured."""
+
+
 class EmptyAnswerWarning(UserWarning):
     """A question has no answer. The message says why."""

@@ -2,8 +2,8 @@
 
 import os
 import tomllib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field, fields, replace
 from datetime import date, timedelta
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ from typing import Any, Self
 from roadpulse.core.channels import channels_of
 from roadpulse.core.errors import SettingsError
 from roadpulse.core.periods import HOUR_NAMES, USUAL_PERIODS, WHOLE_DAY, free_flow_of, parse_periods, weekend_of
+from roadpulse.core.remembered import REMEMBERED, parse_reset
 from roadpulse.core.values import (
     checked_by,
     did_you_mean,
@@ -108,6 +109,10 @@ class Settings:
     channels: str | None = option(
         None, checked_by(channels_of), "SPEC", "ingest listen serve", "the columns of readings, as in 'temp:°C:0.1,no2'"
     )
+    reset: frozenset[str] = option(
+        frozenset(), parse_reset, "NAMES", f"{DATED} roads tours route report",
+        "put remembered settings back to their defaults, as in tour-gap,from",
+    )  # fmt: skip
     rebuild: bool = option(False, parse_flag, "", "clean tours route pivot measure", "redo every day, changed or not")
     no_report: bool = option(False, parse_flag, "", "run", "stop at the time tables: no measures and no page")
     tour_gap: timedelta | None = option(
@@ -230,19 +235,35 @@ class Settings:
             object.__setattr__(self, setting.name, parsed)  # the class is frozen
         if self.from_date and self.to_date and self.from_date > self.to_date:
             raise SettingsError(f"--from {self.from_date} is after --to {self.to_date}.")
+        if self.graphhopper_points < 2:
+            raise SettingsError("--graphhopper-points: a route has at least 2 points.")
+
+    def is_given(self, name: str) -> bool:
+        """Whether these settings decide about a remembered setting, or leave it to the store.
+
+        >>> [settings.is_given("units") for settings in (Settings(), Settings(units="mph"), Settings.load(units="kmh"))]
+        [False, True, True]
+        """
+        return name in self.reset or getattr(self, name) != getattr(Settings, name)
+
+    def only(self, names: Collection[str]) -> Self:
+        """Return these settings, but leaving to the store all remembered ones that are not named."""
+        defaults = {name: getattr(Settings, name) for name in REMEMBERED if name not in names}
+        return replace(self, **defaults, reset=self.reset.intersection(names))
+
+    def check_free_flow(self) -> None:
+        """Raise SettingsError if --free-flow names no period. Call it once a store's own periods are filled in."""
         names = [*HOUR_NAMES, WHOLE_DAY, *USUAL_PERIODS, *(self.periods or ())]
         period = free_flow_of(self.free_flow).period
         if period and period not in names:
             raise SettingsError(f"--free-flow: there is no period {period}{did_you_mean(period, names)}.")
-        if self.graphhopper_points < 2:
-            raise SettingsError("--graphhopper-points: a route has at least 2 points.")
 
     @classmethod
     def load(cls, config: str | Path | None = None, **options: Any) -> Self:
         """Return the settings from all their sources. An option that is None counts as not given.
 
         Options win over the environment, which wins over the TOML file `config`, which wins over the defaults. Only
-        passwords and keys come from the environment.
+        passwords and keys come from the environment. To give a remembered setting its default is to reset it.
 
         Example:
             Settings.load("roadpulse.toml", min_vehicles=5)
@@ -260,7 +281,13 @@ class Settings:
         for name in values | given:
             if name not in names:
                 raise SettingsError(f"There is no setting {name!r}{did_you_mean(name, names)}.")
-        return cls(**(values | given))
+        reset = cls(reset=given.get("reset", frozenset())).reset
+        if contradicted := reset & given.keys():
+            raise SettingsError(f"{flag_of(min(contradicted))} is both given and reset.")
+        chosen = {name: value for name, value in values.items() if name not in reset} | given
+        settings = cls(**chosen)
+        at_default = {name for name in REMEMBERED if name in chosen and not settings.is_given(name)}
+        return replace(settings, reset=settings.reset | at_default)
 
 
 def _read_file(path: Path) -> dict[str, Any]:

@@ -76,6 +76,9 @@ class MeasureParameters(Parameters):
     from_date: date | None
     to_date: date | None
 
+    def __post_init__(self) -> None:
+        self.periods = self.periods or None
+
 
 P = TypeVar("P", bound=Parameters)
 R = TypeVar("R", bound=results.Result)

@@ -94,8 +94,8 @@ def _without_repeats(rows: pa.Table) -> pa.Table:
 
 def _count(manifest: Manifest, new: InboxBatch, days: set[int]) -> None:
     rows = Counter(manifest.ingested.rows) + Counter(new.rejects["reason"].to_pylist()) + Counter(kept=len(new.raw))
-    manifest.record_raw_change(dict(rows), days)
+    manifest.record_raw_change(dict(rows), days, is_live=True)
     manifest.timezone = manifest.timezone or new.zone or None
     manifest.add_channels([channel for channel in new.channels if channel.name not in manifest.channels])
     if new.raw["readings"].null_count < len(new.raw):
-        manifest.note_road_readings(days)
+        manifest.note_road_readings(days, is_live=True)

@@ -35,6 +35,7 @@ def export_to_search(
     """Fill new indexes, publish them in one step, and write Kibana's objects. Returns the counts and names."""
     with Run(settings, progress, spark) as run:
         _check_measures(run)
+        settings = run.settings  # with those that the store remembers
         server = Server.of(url, settings)
         export = Export(server, settings.index)
         run.callback(export.discard)
@@ -98,8 +99,9 @@ def _check_measures(run: Run) -> None:
     covers_time_tables = measured_dates in (pivoted_dates, (None, None))
     if measure.stale_days or not covers_time_tables:
         raise StoreError(
-            f"The measures of {run.store.name} do not cover its time tables; run `roadpulse measure` with no dates."
+            f"The measures of {run.store.name} do not cover its time tables; run `roadpulse measure --reset from,to`."
         )
+    run.manifest.require_current(MEASURE)
 
 
 def _documents(run: Run, days: DaySelection) -> dict[str, DataFrame]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from datetime import date
 
 from pyspark.sql import DataFrame, SparkSession
@@ -10,9 +10,10 @@ from pyspark.sql import functions as F
 
 from roadpulse.core.errors import SettingsError, StoreError
 from roadpulse.core.progress import Progress
+from roadpulse.core.remembered import PUBLISHING
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
-from roadpulse.core.stages import INGEST, MEASURE, ROUTE, STAGES, AnyStage, Parameters
+from roadpulse.core.stages import INGEST, MEASURE, STAGES, AnyStage
 from roadpulse.core.window import Window
 from roadpulse.pipeline import jobs
 from roadpulse.pipeline.ingesting import StoredSources, count_rows, stored_sources, write_sources
@@ -37,22 +38,16 @@ def forget(
     """
     if not vehicles and not before:
         raise SettingsError("Name the vehicles to forget, or give --before DATE.")
+    # A settings file may name a newer map or other options, but forgetting keeps to the store's own.
+    settings = replace(settings.only([*PUBLISHING, "graphhopper_url"]), rebuild=bool(vehicles), map=None, timezone=None)
     with Run(settings, progress, spark) as run:
         run.manifest.require(INGEST)
-        last_parameters = {
-            stage: state.parameters for stage in jobs.STAGE_FUNCTIONS if (state := run.manifest.state(stage))
-        }
-        # A settings file may name a newer map, but forgetting keeps to the store's own.
-        settings = replace(_with_last_page_settings(run), rebuild=bool(vehicles), map=None)
-        run.settings = _with(settings, last_parameters.get(ROUTE, Parameters()))  # so that its router is checked
-        jobs.prepare(run, list(last_parameters))
+        stages = [stage for stage in jobs.STAGE_FUNCTIONS if run.manifest.state(stage)]
+        jobs.prepare(run, stages)
         with run.step("forget", "Forgetting"):
             forgotten = _remove_rows(run, vehicles, before)
-            _empty_leftover_tables(run, kept=[INGEST, *last_parameters])
-        for stage, parameters in last_parameters.items():  # one at a time, as each may have had dates of its own
-            run.settings = _with(settings, parameters)
-            run.planned = [stage]
-            jobs.update_stages(run)
+            _empty_leftover_tables(run, kept=[INGEST, *stages])
+        jobs.update_stages(run)
         run.commit()
         if run.store.tables.needs_vacuum:
             progress.tell("A reader has the store open, so the first run after it closes will delete the rows.")
@@ -60,20 +55,6 @@ def forget(
         summary = jobs.write_summary(run)
         summary["forgotten"] = forgotten
         return summary
-
-
-def _with(settings: Settings, parameters: Parameters) -> Settings:
-    names = {setting.name for setting in fields(Settings)}
-    return replace(settings, **{name: value for name, value in vars(parameters).items() if name in names})
-
-
-def _with_last_page_settings(run: Run) -> Settings:
-    """They hold where no other choice is made now, for forgetting must not publish what was withheld."""
-    if not run.manifest.history.versions:
-        return run.settings
-    last = vars(run.manifest.history.versions[-1].page_settings)
-    left_at_default = [name for name in last if getattr(run.settings, name) == getattr(Settings, name)]
-    return replace(run.settings, **{name: last[name] for name in left_at_default})
 
 
 def _empty_leftover_tables(run: Run, kept: Sequence[AnyStage]) -> None:

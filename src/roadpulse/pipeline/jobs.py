@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,15 +14,17 @@ from roadpulse.core.days import EVERY_DAY, DaySelection, describe_days
 from roadpulse.core.errors import StoreError
 from roadpulse.core.files import replace_text
 from roadpulse.core.progress import Progress
+from roadpulse.core.remembered import PUBLISHING
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import CLEAN, INGEST, MEASURE, PIVOT, ROADS, ROUTE, STAGES, TOURS, AnyStage, Parameters
 from roadpulse.pipeline import ingesting, routing, summing, tracking
 from roadpulse.pipeline.draining import has_waiting_batches
 from roadpulse.pipeline.intake import Intake, is_table
 from roadpulse.pipeline.run import Outcome, Run
-from roadpulse.publish.report import draw_report
+from roadpulse.publish.report import draw_report, page_settings
 from roadpulse.publish.summary import Report, Summary, save_summary, summarise
 from roadpulse.publish.versions import add_version
+from roadpulse.storage.manifest import Manifest
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +66,7 @@ def run_jobs(
     """
     with Run(settings, progress, spark) as run:
         log.info("Running %s on %s.", ", ".join(jobs), run.store.name)
+        run.settings.check_free_flow()
         intake = _inspect_inputs(run, inputs) if INGEST.name in jobs else None
         if intake and _holds_only_sensors(run, intake):
             jobs = [INGEST.name]
@@ -73,6 +77,8 @@ def run_jobs(
                 ingesting.ingest(run, intake)
             update_stages(run)
             run.commit()
+        elif run.store.folder and not report_file:
+            _remember_page_settings(run)
         # A Cassandra store has no folder for the page. A whole run then skips it, but `report` alone asks for --output.
         has_place_for_report = bool(report_file or run.store.folder)
         if REPORT in jobs and (has_place_for_report or not stages):
@@ -86,14 +92,29 @@ def prepare(run: Run, stages: Sequence[AnyStage]) -> None:
     if ROUTE in stages and ROADS not in stages:
         run.planned.insert(0, ROADS)  # the map may be new
     if not has_waiting_batches(run.store):  # draining them may yet make the store ready
-        run.manifest.check_ready(run.planned)
+        _take_settings(run, deepcopy(run.manifest))
     if ROADS in run.planned:
         network = run.network
         if ROUTE in run.planned:
             routing.router_of(run.settings).check(network)
     run.hold_store()
     # Check again, now that no other writer can change the store and the inbox is drained.
-    run.manifest.check_ready(run.planned)
+    _take_settings(run, run.manifest)
+
+
+def _take_settings(run: Run, manifest: Manifest) -> None:
+    """Have the manifest remember the given settings, and refuse a plan that builds on what is stale under them."""
+    manifest.settings.take(run.given_settings, run.planned)
+    manifest.check_ready(run.planned)
+
+
+def _remember_page_settings(run: Run) -> None:
+    """The store's own page says how it is published. A page that goes elsewhere is a copy, and changes nothing."""
+    if page_settings(run.settings) != page_settings(run.manifest.settings.fill(Settings())):
+        run.manifest.require_current(MEASURE)
+        run.hold_store()
+        run.manifest.settings.take(run.given_settings.only(PUBLISHING))
+        run.commit()
 
 
 def update_stages(run: Run) -> None:
@@ -103,12 +124,22 @@ def update_stages(run: Run) -> None:
     for stage in STAGE_FUNCTIONS:
         if stage in run.planned:
             _update(run, stage)
-    if MEASURE.name in run.record.redone:
+    run.turn_to(None)
+    if MEASURE.name in run.record.redone or (MEASURE in run.planned and _has_other_page_settings(run)):
         with run.step(REPORT, "Saving the speeds and the page for the server"):
             add_version(Study(run.store, run.manifest, run.settings))
 
 
+def _has_other_page_settings(run: Run) -> bool:
+    versions = run.manifest.history.versions
+    return bool(versions) and versions[-1].page_settings != page_settings(run.settings)
+
+
 def _update(run: Run, stage: AnyStage) -> None:
+    window_before = run.window
+    run.turn_to(stage)
+    if run.window != window_before:
+        run.measures = None  # `pivot` worked them out for its own dates
     parameters = run.parameters_of(stage)
     # The segments follow from the map alone, so rebuilding them would change nothing.
     must_rebuild = run.settings.rebuild and stage != ROADS
@@ -140,7 +171,7 @@ def _why_stale(run: Run, stage: AnyStage, parameters: Parameters) -> str:
 
 def report(run: Run, file: Path | None) -> None:
     """Write the page to that file, or into the store's folder."""
-    run.manifest.require(MEASURE)
+    run.manifest.require_current(MEASURE)
     if file is None:
         if run.store.folder is None:
             raise StoreError("This store is not a folder, so say where the report goes with --output FILE.")

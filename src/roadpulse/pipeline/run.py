@@ -54,12 +54,13 @@ class Run(ExitStack):
 
     def __init__(self, settings: Settings, progress: Progress, spark: SparkSession | None = None) -> None:
         super().__init__()
-        self.settings = settings
+        self.given_settings = settings
         self.progress = progress
         self.given_spark = spark
         self.store = self.enter_context(closing(open_store(settings)))
         try:
             self.manifest = self.store.manifest()
+            self.settings = self.manifest.settings.fill(settings)
         except BaseException:
             self.close()
             raise
@@ -133,10 +134,15 @@ class Run(ExitStack):
             return self.zone or "UTC"
         return getattr(self.settings, name)
 
+    def turn_to(self, stage: AnyStage | None) -> None:
+        """Take on the dates that the store remembers for a stage, or with None leave them again."""
+        self.settings = self.manifest.settings.fill(self.given_settings, stage)
+
     def hold_store(self, *, brief: bool = False) -> None:
         """Become the store's one writer until the run ends, and take in the live rows that wait."""
         self.enter_context(self.store.writing(brief=brief))
         self.manifest = self.store.manifest()
+        self.settings = self.manifest.settings.fill(self.given_settings)
         if has_waiting_batches(self.store):
             self.record.redone[INGEST.name] = drain_inbox(self.store, self.manifest)
 

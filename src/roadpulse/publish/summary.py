@@ -27,6 +27,7 @@ class Summary(WithheldKeys, total=False):
 
     store: str
     timezone: str | None
+    settings: list[str]
     files: int
     rows_in: int
     rejected: dict[str, int]
@@ -101,6 +102,8 @@ def summarise(manifest: Manifest, record: RunRecord) -> Summary:
     {'store': 'out', 'timezone': None, 'redone': {}, 'seconds': {}}
     """
     summary = Summary(store=manifest.store_name, timezone=manifest.timezone)
+    if options := manifest.settings.as_options():
+        summary["settings"] = options
     for add_stage in (_add_ingest, _add_clean, _add_tours, _add_roads, _add_route, _add_pivot):
         add_stage(summary, manifest)
     if record.report:

@@ -86,6 +86,8 @@ def _tours_and_roads(summary: Summary) -> Iterator[Line]:
         yield "Time tables", f"{summary['segment_times']:,} bins on {summary['timetable']:,} segments"
     if summary["timezone"]:
         yield "Time zone", summary["timezone"]
+    if "settings" in summary:
+        yield "Settings", " ".join(summary["settings"])
 
 
 def _this_run(summary: Summary) -> Iterator[Line]:

@@ -45,7 +45,8 @@ class VersionWatcher:
     """Holds the version that is served, and what is worked out from it on demand: changes, crosswalks, the page."""
 
     def __init__(self, settings: Settings, tell: Callable[[str], None]) -> None:
-        self.settings = settings
+        self.given_settings = settings
+        self.settings = settings  # with those that the store remembers, from the first poll on
         self.tell = tell
         self.store = open_store(settings)
         self.manifest = Manifest(self.store.name)
@@ -65,12 +66,24 @@ class VersionWatcher:
         return self.served
 
     def poll(self) -> None:
-        """Follow the store's last switch whose version opens and answers."""
+        """Follow the store's last switch whose version opens and answers, under the settings that the store now has."""
+        forgets_before, page_settings_before = self.manifest.forgets, page_settings(self.settings)
+        served_before = self.served
         self.manifest = self.store.manifest(pin=False)
+        self.settings = self.manifest.settings.fill(self.given_settings)
+        has_other_settings = page_settings(self.settings) != page_settings_before
+        self._switch(must_open=has_other_settings)
+        if served_before and self.manifest.forgets != forgets_before:
+            self._let_go_of(served_before)
+        elif has_other_settings:
+            self._clear_caches()
+
+    def _switch(self, *, must_open: bool) -> None:
         history = self.manifest.history
         versions = history.by_number()
         for switch, number in reversed(history.switches):
-            if self.served and self.served.switch == switch and self.served.snapshot.version == versions[number]:
+            is_served = self.served and (self.served.switch, self.served.snapshot.version) == (switch, versions[number])
+            if is_served and not must_open:
                 return
             try:
                 snapshot = self._open(versions[number])
@@ -84,6 +97,21 @@ class VersionWatcher:
             self.refused = {later: why for later, why in self.refused.items() if later > switch}
             self.tell(f"Serving version {number}.")
             return
+
+    def _let_go_of(self, old: Served) -> None:
+        """`forget` drops every version, and may leave no new one. No answer is then better than the old one."""
+        if self.served is old and old.snapshot.number not in self.manifest.history.by_number():
+            self.served = None
+            self.tell(f"Version {old.snapshot.number} holds rows that were forgotten, and is no longer served.")
+        self._clear_caches()
+        old_files = {name for version in old.versions.values() for name in version.files()}
+        for name in old_files - self.manifest.needed_files():
+            self.store.files.drop_copy(name)
+
+    def _clear_caches(self) -> None:
+        with self.one_at_a_time:
+            for cached in (self.changes_at, self.crosswalk_of, self.page_of):
+                cached.cache_clear()
 
     def poll_until(self, stopped: threading.Event) -> None:
         """Poll twice a second. A store that is down does not stop the answers."""
@@ -152,7 +180,7 @@ class VersionWatcher:
         version = self.current().versions[number]
         if version.page_settings == page_settings(self.settings):
             return checked_file(self.store, version, version.page_file).read_bytes()
-        with open_study(self.settings) as study:
+        with open_study(self.settings, tell=self.tell) as study:
             if number != study.manifest.history.last_version:
                 raise NotReadyError(
                     f"The page of version {number} was drawn with other settings: {vars(version.page_settings)}."

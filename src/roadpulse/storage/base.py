@@ -82,6 +82,9 @@ class FileStore(ABC):
     def get(self, name: str) -> Path:
         """A local path at which the file can be read."""
 
+    def drop_copy(self, name: str) -> None:  # noqa: B027 - a back end may keep no copies
+        """Delete the copy that `get` made on this host."""
+
 
 class LiveStore(ABC):
     """What `listen`, `serve` and sensor readings need. All of it works without Spark, and is durable at once."""

@@ -3,6 +3,7 @@
 An earlier format is converted in memory when it is read, so reading changes nothing. The next commit saves today's.
 """
 
+from collections.abc import Iterable
 from datetime import date, timedelta
 from typing import Any
 
@@ -12,6 +13,8 @@ from roadpulse.core import stage_results as results
 from roadpulse.core import stages
 from roadpulse.core.channels import Channel
 from roadpulse.core.errors import StoreError
+from roadpulse.core.remembered import REMEMBERED
+from roadpulse.core.settings import Settings
 from roadpulse.readers.forgotten import Forgotten
 from roadpulse.storage.manifest import LastInput, Manifest, StageState
 from roadpulse.storage.versions import PageSettings, Switch, Version, VersionHistory, Withheld
@@ -61,8 +64,26 @@ def _from_format_1(notes: Any) -> Manifest:
     for name, layer in notes["layers"].items():
         parameters, result = _stage_from_format_1(name, layer)
         # The algorithms of format 1 are each stage's version 1.
-        setattr(manifest.stages, name, StageState(1, parameters, result, set(layer["behind"])))
+        state = StageState(1, parameters, result, set(layer["behind"]))
+        state.is_overdue = bool(state.stale_days) and name != "clean"  # which may only be waiting for live rows
+        setattr(manifest.stages, name, state)
+    _recall_settings(manifest)
     return manifest
+
+
+def _recall_settings(manifest: Manifest) -> None:
+    """Format 1 kept no settings as such, but it says what each stage ran with, and what the page was drawn with."""
+    manifest.settings.take(Settings(crs=manifest.last_input.crs, channels=_as_option(manifest.channels.values())))
+    for version in manifest.history.versions[-1:]:
+        manifest.settings.take(Settings(**vars(version.page_settings)))
+    for stage in stages.STAGES:
+        if state := manifest.state(stage):
+            used = {name: value for name, value in vars(state.parameters).items() if name in REMEMBERED and value}
+            manifest.settings.take(Settings(**used), [stage])
+
+
+def _as_option(channels: Iterable[Channel]) -> str | None:
+    return ",".join(f"{name}:{unit or ''}:{precision or ''}".rstrip(":") for name, unit, precision in channels) or None
 
 
 def _stage_from_format_1(name: str, layer: Any) -> tuple[stages.Parameters, results.Result]:

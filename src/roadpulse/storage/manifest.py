@@ -4,7 +4,7 @@ It says which stages have run, with which parameters, and on which days their ta
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Generic
 
 from pydantic import Field
@@ -14,8 +14,11 @@ from roadpulse.core import stages
 from roadpulse.core.channels import Channel
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import SettingsError, StoreError
+from roadpulse.core.remembered import REMEMBERED
+from roadpulse.core.settings import Settings
 from roadpulse.core.stages import CLEAN, INGEST, PIVOT, STAGES, AnyStage, P, R, Stage, downstream_of, upstream_of
 from roadpulse.readers.forgotten import Forgotten
+from roadpulse.storage.stored_settings import StoredSettings
 from roadpulse.storage.versions import VersionHistory
 
 
@@ -27,6 +30,7 @@ class StageState(Generic[P, R]):
     parameters: P
     result: R
     stale_days: set[int] = field(default_factory=set)  # on which its inputs have changed since
+    is_overdue: bool = False  # a job changed those inputs. Live messages alone do not count, as they never cease.
 
 
 @dataclass
@@ -61,6 +65,7 @@ class Manifest:
 
     store_name: Annotated[str, Field(exclude=True)] = "the store"  # for messages; a store may be moved
     timezone: str | None = None  # in which the results give their hours
+    settings: StoredSettings = field(default_factory=StoredSettings)
     last_input: LastInput = field(default_factory=LastInput)
     stages: StageStates = field(default_factory=StageStates)
     channels: dict[str, Channel] = field(default_factory=dict)
@@ -91,9 +96,33 @@ class Manifest:
         return set(state.stale_days)
 
     def is_stale(self, stage: AnyStage) -> bool:
-        """Whether the stage has work to do, even if its parameters stay as they are."""
+        """Whether the stage has work to do, under the settings that the store has."""
         state = self.state(stage)
-        return state is None or bool(self.stale_days(stage, state.parameters))
+        return state is None or bool(self.stale_days(stage, state.parameters)) or self.has_other_settings(stage)
+
+    def has_other_settings(self, stage: AnyStage) -> bool:
+        """Whether the stage last ran with other settings than the store now has."""
+        state = self.state(stage)
+        if state is None:
+            return False
+        settings = self.settings.fill(Settings(), stage)
+        now = {name: getattr(settings, name) for name in REMEMBERED} | {"timezone": self.timezone or "UTC"}
+        own = {name: value for name, value in now.items() if name in vars(state.parameters)}
+        return replace(state.parameters, **own) != state.parameters
+
+    def require_current(self, stage: AnyStage) -> None:
+        """Refuse to answer from a stage's tables if they lack a change of files or settings that the store has had."""
+        self.require(stage)
+        for earlier in STAGES[: STAGES.index(stage) + 1]:
+            if self.require(earlier).is_overdue or self.has_other_settings(earlier):
+                raise StoreError(
+                    f"The {earlier.name} stage of {self.store_name} is stale, so the answer would be out of date; "
+                    f"run `roadpulse run --store {self.store_name}` first."
+                )
+
+    def awaits_live_rows(self, stage: AnyStage) -> bool:
+        """Whether messages have come that a stage, which is otherwise current, does not hold yet."""
+        return any(self.require(earlier).stale_days for earlier in STAGES[: STAGES.index(stage) + 1])
 
     def check_ready(self, planned: Sequence[AnyStage]) -> None:
         """Refuse a plan that builds on a stage which is missing or stale, and is not part of the plan."""
@@ -109,7 +138,7 @@ class Manifest:
             return  # only the user has the files from which it could be redone
         # Raw rows keep coming, so `clean` may always have some days left to do.
         has_stale_days = bool(state.stale_days) and stage != CLEAN
-        if has_stale_days or state.version != stage.version:
+        if has_stale_days or state.version != stage.version or self.has_other_settings(stage):
             raise StoreError(
                 f"The {stage.name} stage of {self.store_name} is stale; run `roadpulse {stage.name}` first."
             )
@@ -119,20 +148,21 @@ class Manifest:
         setattr(self.stages, stage.name, StageState(stage.version, parameters, result))
         self._invalidate_downstream(stage, changed)
 
-    def record_raw_change(self, rows: dict[str, int], changed: DaySelection) -> None:
-        """Note new row counts after `raw` changed without a file being read: by live messages, or by `forget`."""
+    def record_raw_change(self, rows: dict[str, int], changed: DaySelection, *, is_live: bool = False) -> None:
+        """Note new row counts after `raw` changed without a file being read: by live messages, `forget` or `remove`."""
         if self.stages.ingest is None:
             self.stages.ingest = StageState(INGEST.version, stages.Parameters(), results.IngestResult())
         self.stages.ingest.result.rows = rows
-        self._invalidate_downstream(INGEST, changed)
+        self.invalidate(CLEAN, changed, is_live=is_live)
 
-    def invalidate(self, stage: AnyStage, days: DaySelection = EVERY_DAY) -> None:
+    def invalidate(self, stage: AnyStage, days: DaySelection = EVERY_DAY, *, is_live: bool = False) -> None:
         """Make the stage stale on those days. When that is every day, the stages after it lose their state too."""
         if days is EVERY_DAY:
             setattr(self.stages, stage.name, None)
             self._invalidate_downstream(stage, EVERY_DAY)
         elif state := self.state(stage):
             state.stale_days.update(days)
+            state.is_overdue |= bool(days) and not is_live
 
     def _invalidate_downstream(self, stage: AnyStage, days: DaySelection) -> None:
         for later in downstream_of(stage):
@@ -178,10 +208,10 @@ class Manifest:
         """The channel's unit, if one was ever given."""
         return self.channels[channel].unit if channel in self.channels else None
 
-    def note_road_readings(self, days: DaySelection) -> None:
+    def note_road_readings(self, days: DaySelection, *, is_live: bool = False) -> None:
         """Make `pivot` stale on those days, since it needs new readings on roads even if no tour has changed."""
         self.has_road_readings = True
-        self.invalidate(PIVOT, days)
+        self.invalidate(PIVOT, days, is_live=is_live)
 
     def needed_files(self) -> set[str]:
         """The names of the stored files that a stage or a version refers to."""

@@ -108,9 +108,11 @@ class Follower:
         settings = replace(self.settings, rebuild=self.settings.rebuild and self.is_first_batch)
         with Run(settings, self.quiet) as run:
             jobs.prepare(run, [*BATCH_STAGES, MEASURE] if measure else BATCH_STAGES)
-            if measure and self._should_learn_again(run.manifest):
+            if measure and self._should_learn_again(run):
                 run.manifest.invalidate(ROUTE)
             jobs.update_stages(run)
+            if measured := run.manifest.state(MEASURE):
+                measured.is_overdue = False  # questions are answered from the last lull's measures, and say so
             run.commit()
             if measure and run.store.folder:
                 jobs.report(run, None)
@@ -127,12 +129,12 @@ class Follower:
         seconds = self.last_batch_at - started
         self.progress.tell(f"{time.strftime('%X')} {summary['raw']:,} rows are in the {what} ({seconds:.0f} s).")
 
-    def _should_learn_again(self, manifest: Manifest) -> bool:
+    def _should_learn_again(self, run: Run) -> bool:
         """While the store is small, all is routed again, which leaves just what one run over all rows would give."""
-        route = manifest.state(ROUTE)
+        route = run.manifest.state(ROUTE)
         is_piecemeal = route is not None and not route.result.is_whole
-        is_small = manifest.ingested.raw_rows <= MOST_RELEARNED_FIXES
-        return self.settings.sharing == "learned" and is_piecemeal and is_small
+        is_small = run.manifest.ingested.raw_rows <= MOST_RELEARNED_FIXES
+        return run.settings.sharing == "learned" and is_piecemeal and is_small
 
     def _export(self) -> None:
         if url := self.settings.elasticsearch:

@@ -47,6 +47,10 @@ class CassandraFiles(FileStore):
                     break
         return file
 
+    @override
+    def drop_copy(self, name: str) -> None:
+        (cache_folder("files") / name).unlink(missing_ok=True)
+
     def keep_only(self, names: set[str]) -> None:
         """Delete all other files, and commit that they are gone."""
         unneeded = set(self.transaction.rows.files) - names
@@ -61,4 +65,4 @@ class CassandraFiles(FileStore):
         while self.keyspace.run(f"SELECT chunk FROM {self.table} WHERE name = ? AND chunk = ?", name, len(keys)):
             keys.append((name, len(keys)))
         self.keyspace.run_many(f"DELETE FROM {self.table} WHERE name = ? AND chunk = ?", keys)
-        (cache_folder("files") / name).unlink(missing_ok=True)
+        self.drop_copy(name)

@@ -25,7 +25,17 @@ if TYPE_CHECKING:
         threshold,
         tours,
     )  # fmt: skip
-    from roadpulse.api.stores import export_elasticsearch, forget, read, read_segments, run
+    from roadpulse.api.stores import (
+        export_elasticsearch,
+        forget,
+        read,
+        read_segments,
+        readmit,
+        remove,
+        run,
+        sources,
+        status,
+    )
 
 __all__ = [
     "EmptyAnswerWarning",
@@ -48,14 +58,18 @@ __all__ = [
     "places",
     "read",
     "read_segments",
+    "readmit",
+    "remove",
     "rollup",
     "route",
     "run",
     "segments",
     "segments_geodataframe",
     "series",
+    "sources",
     "speeds",
     "start_spark",
+    "status",
     "threshold",
     "tours",
 ]  # fmt: skip

@@ -114,8 +114,8 @@ def test_ingesting_a_file_twice_changes_nothing(spark, tiny, command):
 def test_another_file_adds_rows_and_leaves_later_stages_stale(spark, tiny, command):
     command("ingest", "log.csv", "--store", "out")
     command("clean", "--store", "out")
-    log(drive((0, 0), (1500, 0)), "van").to_csv("log.csv", index=False)
-    assert "32 from 2 files" in command("ingest", "log.csv", "--store", "out").out
+    log(drive((0, 0), (1500, 0)), "van").to_csv("van.csv", index=False)
+    assert "32 from 2 files" in command("ingest", "van.csv", "--store", "out").out
     assert "16 newer rows" in command("tours", "--store", "out").out
     command("clean", "--store", "out")
     assert "run `roadpulse tours` first" in command("route", "--store", "out", "--map", "map.osm").error

@@ -1,6 +1,7 @@
 """A store that is given its days one by one ends up as one that got them all at once."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
 from roadpulse.demo import HELSINKI, generate_fleet
 from roadpulse.pipeline import jobs
+from roadpulse.server.watcher import VersionWatcher
 
 from builders import DERIVED, START, assert_same_tables, drive, in_folder, in_store, joined, log, street
 from servers import LONG_ON_CASSANDRA
@@ -88,17 +90,22 @@ def test_other_days_files_stay_as_they_are_and_a_repeat_routes_nothing(days, tmp
     assert_same_tables(in_folder(days / ".whole"), in_folder(store), TABLES)
 
 
-def test_settings_and_maps_redo_only_the_stages_that_depend_on_them(days, tmp_path):
-    def redone(**options):
-        chosen.update(options)
-        return list(roadpulse.run(store=store, **chosen)["redone"])
+def test_settings_stay_and_redo_only_the_stages_that_depend_on_them(days, tmp_path):
+    def redone(*inputs, **options):
+        return list(roadpulse.run(inputs, store=store, quiet=True, **options)["redone"])
 
-    store, chosen = shutil.copytree(days / ".whole", tmp_path / "store"), dict(FREE)
-    assert redone() == redone(min_vehicles=1) == []
+    store = shutil.copytree(days / ".whole", tmp_path / "store")
+    assert redone(min_vehicles=5) == []
     assert redone(free_flow="limit") == ["measure"]
     assert redone(bin_width="1d", no_report=True) == ["pivot"]
-    assert redone(map=street(maxspeed="50").save(tmp_path / "map.osm")) == ["roads", "route", "pivot"]
-    assert redone(tour_gap="20min") == ["tours", "route", "pivot"]
+    newer_map = street(maxspeed="50").save(tmp_path / "map.osm")
+    assert redone(map=newer_map, no_report=True) == ["roads", "route", "pivot"]
+    assert redone(tour_gap="20min") == ["tours", "route", "pivot", "measure"]
+
+    plain = roadpulse.run(days, store=store, quiet=True)
+    assert (plain["redone"], plain["min_vehicles"], plain["bin_s"], plain["threshold_s"]) == ({}, 5, DAY_S, 1200)
+    assert "--channels temp" in plain["settings"]
+    assert redone(reset="bin_width", no_report=True) == ["pivot"]
 
 
 @pytest.mark.long
@@ -133,10 +140,20 @@ def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command
     Path("log.csv").write_text(rows.to_csv(index=False) + "gone-7,never,1,1,1\ngone-77,never,1,1,1\ngone-7,short\n")
     options = "--store", either, "--channels", "temp", "--bin-width", "15min"
     command("run", "log.csv", "--map", "map.osm", *options)
+    watcher = VersionWatcher(Settings(store=either, min_vehicles=1), print)
+    request.addfinalizer(watcher.store.close)
+    watcher.poll()
+    command("tours", "--store", either, "--tour-gap", "9min")  # which leaves the store without measures
     assert "no vehicle 'gone'" in command("forget", "gone", "gone-7", "--store", either).error
     assert f"{31 + 2 + 31} rows" in command("forget", "gone-7", "--store", either).out
     assert len(command("versions", "--store", either).out.split("Version")) == 2
-    assert command("run", "log.csv", *options, "--date-order", "dmy").code == 0  # which reads the file again
+    watcher.poll()
+    assert (watcher.current().snapshot.number, watcher.current().snapshot.vehicles.max()) == (2, 1)
+
+    # The log grows by a row of another vehicle, and a new file is all the forgotten one's.
+    Path("log.csv").write_text(Path("log.csv").read_text() + "other,2024-03-05 09:00:00+00:00,-9.15,38.74,1\n")
+    log(drive(*EAST, at=DAY_S), "gone-7").to_csv("gone-7.csv", index=False)
+    assert "18 from 2 files" in command("run", "log.csv", "gone-7.csv", "--store", either).out
 
     tables = {name: in_store(either)(name) for name in SCHEMAS}
     assert tables["segment_times"].speed_kmh.tolist() == pytest.approx([36] * 3, abs=0.01)
@@ -148,7 +165,7 @@ def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command
         everything = str([list(cql.execute(f"SELECT * FROM small.{name}")) for (name,) in names])
     else:
         everything = str([pd.read_parquet(file).to_dict() for file in Path(either).glob("*/*.parquet")])
-    assert ("'gone-77'" in everything, "'gone-7'" in everything) == (True, False)
+    assert ("'gone-77'" in everything, bool(re.search(r"gone-7\b", everything))) == (True, False)
 
 
 def test_forgetting_keeps_each_stages_own_options_and_no_id_in_a_files_name(spark, tiny):
@@ -165,6 +182,7 @@ def test_forgetting_keeps_each_stages_own_options_and_no_id_in_a_files_name(spar
     assert (summary["traversals"], summary["rejected"], summary["min_vehicles"]) == (6, {}, 10)
     assert set(pd.read_parquet("out/measures").passes) == {1}
     assert [Path(path).name for path in pd.read_parquet("out/sources").path if "gone" in Path(path).name] == []
+    assert roadpulse.run("**/*.txt", **options)["redone"] == {}
 
 
 def test_a_zone_of_the_input_that_was_named_is_kept(spark, tiny):

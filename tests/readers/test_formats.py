@@ -18,8 +18,11 @@ from roadpulse.core.errors import InputError, MapError, RoadpulseError
 from roadpulse.core.settings import Settings
 from roadpulse.demo import HELSINKI, generate_fleet
 from roadpulse.pipeline.intake import Intake
+from roadpulse.pipeline.recognising import KnownSources
+from roadpulse.pipeline.sources import StoredSource
 from roadpulse.readers import documents, positions
 from roadpulse.readers.files import find_sources
+from roadpulse.readers.rows import ReadOptions
 from roadpulse.stages import clean
 
 from builders import drive, joined, log, read_files
@@ -186,7 +189,9 @@ def test_mistakes_in_many_files_or_in_one_new_one_are_named_without_spark(tiny, 
     for number in range(60):
         own = rows.assign(lon=rows.eval(lon), lat=rows.eval(lat)) if number >= 60 - wrong else rows
         own.assign(vehicle_id=number).to_csv(f"car{number:02}.csv", index=False)
-    known = [source.source_id for source in find_sources(["car*"], False)[0][:-1]]
+    options = str(ReadOptions())
+    files = find_sources(["car*"], False)[0][:-1]
+    known = KnownSources({file.source_id: StoredSource(file.source_id, file.path, options, 0) for file in files})
     with pytest.raises(InputError, match=cause):
         Intake(["car*"], Settings(), None, roadpulse.load_roads("map.osm"), None, known)
 

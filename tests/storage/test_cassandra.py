@@ -115,13 +115,14 @@ def test_a_rerun_leaves_no_stale_rows_and_a_reader_never_sees_half(spark, small,
     with monkeypatch.context() as patch:
         patch.setattr(summing, "sum_passes", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            roadpulse.run(**small)
+            roadpulse.run(reset="tour_gap", **small)
     assert (len(reader(spark, small["store"])("traversals")), stored("traversals")) == (4, 7)
 
     with opened(small["store"]) as slow:
         slow.manifest()
         earlier = slow.tables.read(spark, "traversals")
-        assert roadpulse.run(**small)["traversals"] == len(reader(spark, small["store"])("traversals")) == 3
+        summary = roadpulse.run(reset="tour_gap", **small)
+        assert summary["traversals"] == len(reader(spark, small["store"])("traversals")) == 3
         assert earlier.count() == 4
     summary = roadpulse.run(**small)  # which has nothing else to do
     for table in ("raw", "fixes", "tours", "stops", "traversals", "segment_times", "timetable"):

@@ -45,7 +45,7 @@ FINISHED = {
         ),
     ),
     PIVOT: (
-        stages.PivotParameters(timedelta(days=1), None, None, "UTC"),
+        stages.PivotParameters(timedelta(days=1), None, None, "Asia/Tokyo"),
         results.PivotResult(segment_times=3, timetable=3),
     ),
     MEASURE: (
@@ -58,7 +58,9 @@ FINISHED = {
 @pytest.fixture
 def manifest():
     """Of a store in which every stage has run."""
-    manifest = Manifest("out")
+    manifest = Manifest("out", timezone="Asia/Tokyo")
+    manifest.settings.take(Settings(from_date="2024-03-05"), [CLEAN])
+    manifest.settings.take(Settings(tour_gap=90.5, bin_width="1d", periods={"school": "7-8"}, free_flow="limit"))
     for stage in STAGES:
         manifest.record(stage, *FINISHED[stage], EVERY_DAY)
     return manifest

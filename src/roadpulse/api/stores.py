@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
+import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.analysis.study import with_geometry
@@ -17,9 +18,10 @@ from roadpulse.core.schemas import SCHEMAS, TIMED_BY
 from roadpulse.core.settings import Settings
 from roadpulse.core.values import did_you_mean, parse_date
 from roadpulse.core.window import Window
-from roadpulse.pipeline import forgetting
+from roadpulse.pipeline import forgetting, removing
 from roadpulse.pipeline.export import export_to_search
 from roadpulse.pipeline.jobs import every_job, run_jobs
+from roadpulse.pipeline.status import Status, sources_of, status_of
 from roadpulse.publish.summary import ExportSummary, Summary
 from roadpulse.storage.opening import open_store
 
@@ -66,6 +68,47 @@ def forget(
     names = [str(name) for name in as_list(vehicles)]
     first_kept = parse_date(before) if before else None
     return forgetting.forget(names, first_kept, Settings.load(**settings), Progress(quiet=quiet), session)
+
+
+def readmit(vehicles: str | Sequence[str] = (), *, from_date: date | str | None = None, **settings: Any) -> None:
+    """Let later runs take in the rows of forgotten vehicles, or from a local day on, as `roadpulse readmit` does.
+
+    Example:
+        roadpulse.readmit("van-7", store="out")
+    """
+    names = [str(name) for name in as_list(vehicles)]
+    first_day = parse_date(from_date) if from_date else None
+    forgetting.readmit(names, first_day, Settings.load(**settings), Progress(quiet=True))
+
+
+def remove(inputs: Inputs, *, session: SparkSession | None = None, quiet: bool = False, **settings: Any) -> Summary:
+    """Take files, folders or tables out of a store, as `roadpulse remove` does.
+
+    Returns the store's summary, in which `removed` counts their rows.
+
+    Example:
+        roadpulse.remove("logs/test-unit.csv", store="out")
+    """
+    return removing.remove(as_list(inputs), Settings.load(**settings), Progress(quiet=quiet), session)
+
+
+def sources(store: str | Path, **settings: Any) -> pd.DataFrame:
+    """The files and tables that a store was fed, with the rows that it has from each. It starts no Spark.
+
+    Example:
+        roadpulse.sources("out").sort_values("last").path
+    """
+    return sources_of(Settings.load(store=store, **settings))
+
+
+def status(store: str | Path, **settings: Any) -> Status:
+    """A store's `.settings`, the `.dates` that it holds, and why each `.stale` stage is so. It starts no Spark.
+
+    Example:
+        if roadpulse.status("out").stale:
+            roadpulse.run(store="out")
+    """
+    return status_of(Settings.load(store=store, **settings))
 
 
 def export_elasticsearch(

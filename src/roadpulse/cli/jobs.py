@@ -13,7 +13,7 @@ from roadpulse.core.errors import SettingsError
 from roadpulse.core.progress import Progress
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import STAGES
-from roadpulse.core.values import parse_count, parse_date
+from roadpulse.core.values import parse_count
 
 JOBS = {stage.name: stage.purpose for stage in STAGES} | {"report": "draw the speed map, one HTML file"}
 CHAINS = {"run": "every job, from logs to the report", "demo": "run a generated fleet through every job"}
@@ -22,7 +22,7 @@ INPUTS = "files, folders, globs, addresses that Spark reads, or cassandra://HOST
 
 
 def add_commands(commands: Any) -> None:
-    """Add `run`, `demo`, a command for each job, `forget` and `stack` to argparse's subparsers."""
+    """Add `run`, `demo`, a command for each job, and `stack` to argparse's subparsers."""
     for name, about in (CHAINS | JOBS).items():
         jobs = {"all", name, *JOBS} if name in CHAINS else {"all", name}
         command = add_command(commands, name, about, _run_jobs, jobs)
@@ -35,11 +35,6 @@ def add_commands(commands: Any) -> None:
             command.add_argument("--seed", type=parse_count, default=1, metavar="N", help="(default: 1)")
         if "report" in jobs:
             command.add_argument("--output", type=Path, metavar="FILE", help="the report (default: STORE/report.html)")
-
-    about = "remove vehicles, or all before a date, from every table"
-    forget = add_command(commands, "forget", about, _forget, {"all", "forget", "report"})
-    forget.add_argument("vehicles", nargs="*", metavar="VEHICLE")
-    forget.add_argument("--before", type=parse_date, metavar="DATE", help="the first local day to keep")
 
     stack = add_command(commands, "stack", "start or stop the servers on this machine", _stack, ())
     stack.add_argument("action", choices=["up", "status", "down"])
@@ -68,13 +63,6 @@ def _run_jobs(options: Namespace, settings: Settings, progress: Progress) -> Lin
     jobs = every_job(settings, inputs) if options.command in CHAINS else [options.command]
     summary = run_jobs(jobs, inputs, settings, progress, report_file=getattr(options, "output", None))
     return describe(summary)
-
-
-def _forget(options: Namespace, settings: Settings, progress: Progress) -> Lines:
-    from roadpulse.pipeline.forgetting import forget
-    from roadpulse.publish.summary_text import describe
-
-    return describe(forget(options.vehicles, options.before, settings, progress))
 
 
 def _stack(options: Namespace, settings: Settings, progress: Progress) -> Lines:

@@ -22,7 +22,10 @@ _CELL = {"segment_id": LONG, "days": TEXT, "period": TEXT}
 _CHANNEL = {"channel": TEXT, "count": LONG, "vehicles": LONG, "mean": REAL, "min": REAL, "max": REAL}
 
 _COLUMNS = {
-    "sources": {"source_id": LONG, "path": TEXT, "reading": TEXT, "readings_only": LONG, "earlier_forgets": INT},
+    "sources": {
+        "source_id": LONG, "path": TEXT, "reading": TEXT, "readings_only": LONG, "size_bytes": LONG, "rows": LONG,
+        "first": TIME, "last": TIME, "superseded": FLAG,
+    },
     "raw": {**_FIX, "readings": READINGS, "source_id": LONG, "row": LONG, **RAW_REPORTED},
     "rejects": {"source_id": LONG, "path": TEXT, "row": LONG, "reason": TEXT, "text": TEXT},
     "fixes": _CLEAN_FIX,

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from roadpulse.core.days import days_in
 from roadpulse.core.errors import StoreError
+from roadpulse.readers.forgotten import Forgotten
 from roadpulse.storage.base import Store
 from roadpulse.storage.inbox import InboxBatch
 from roadpulse.storage.manifest import Manifest
@@ -67,9 +68,21 @@ def join_batches(group: dict[str, InboxBatch]) -> InboxBatch:
     return InboxBatch.of((batch.tables for batch in batches), channels, zone)
 
 
+def without_forgotten(batch: InboxBatch, manifest: Manifest) -> InboxBatch:
+    """The batch without what the store was told to forget."""
+    if not manifest.forgets:
+        return batch
+    forgotten = Forgotten.of(manifest.forgets)
+    return batch._replace(
+        raw=forgotten.without_rows(batch.raw, "vehicle_id"),
+        rejects=forgotten.without_rejects(batch.rejects),
+        readings=forgotten.without_rows(batch.readings, "device_id"),
+    )
+
+
 def _drain_group(store: Store, manifest: Manifest, group: dict[str, InboxBatch], *, is_counted: bool) -> set[int]:
     live = store.require_live()
-    batch = join_batches(group)
+    batch = without_forgotten(join_batches(group), manifest)
     if len(batch.readings):
         live.series.add(batch.readings)
     raw = live.missing("raw", _without_repeats(batch.raw))

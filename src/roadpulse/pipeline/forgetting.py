@@ -1,27 +1,32 @@
-"""`roadpulse forget`: take vehicles, or all before a date, out of every table."""
+"""`roadpulse forget`: take vehicles, or all before a date, out of every table, and keep them out."""
 
-import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from roadpulse.core.errors import SettingsError, StoreError
 from roadpulse.core.progress import Progress
-from roadpulse.core.remembered import PUBLISHING
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
-from roadpulse.core.stages import INGEST, MEASURE, STAGES, AnyStage
+from roadpulse.core.stages import INGEST, MEASURE
 from roadpulse.core.window import Window
-from roadpulse.pipeline import jobs
-from roadpulse.pipeline.ingesting import StoredSources, count_rows, stored_sources, write_sources
+from roadpulse.pipeline.coverage import DayRows, count_of, extent_of, sum_by_day
+from roadpulse.pipeline.ingesting import count_rows, write_sources
+from roadpulse.pipeline.reading_rows import count_readings_only
+from roadpulse.pipeline.removing import take_out_rows
 from roadpulse.pipeline.rollup import trim_expired_day
 from roadpulse.pipeline.run import Run
+from roadpulse.pipeline.sources import StoredSources, read_sources
 from roadpulse.publish.summary import Summary
+from roadpulse.readers.files import LIVE_SOURCE
 from roadpulse.readers.forgotten import Forgotten, digest
-from roadpulse.spark.times import days_spanned, utc_day
+from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.storage.series import SeriesRange
 
 
@@ -34,45 +39,42 @@ def forget(
 ) -> Summary:
     """Remove the vehicles' rows, and all rows before that local day. Returns the summary, with `forgotten`.
 
-    Each stage then runs again as it last did, so that no sum and nothing learned holds what is gone.
+    The stages then run again, so that no sum and nothing learned holds what is gone.
     """
     if not vehicles and not before:
         raise SettingsError("Name the vehicles to forget, or give --before DATE.")
-    # A settings file may name a newer map or other options, but forgetting keeps to the store's own.
-    settings = replace(settings.only([*PUBLISHING, "graphhopper_url"]), rebuild=bool(vehicles), map=None, timezone=None)
-    with Run(settings, progress, spark) as run:
-        run.manifest.require(INGEST)
-        stages = [stage for stage in jobs.STAGE_FUNCTIONS if run.manifest.state(stage)]
-        jobs.prepare(run, stages)
+
+    def take_out(run: Run) -> None:
         with run.step("forget", "Forgetting"):
-            forgotten = _remove_rows(run, vehicles, before)
-            _empty_leftover_tables(run, kept=[INGEST, *stages])
-        jobs.update_stages(run)
-        run.commit()
-        if run.store.tables.needs_vacuum:
-            progress.tell("A reader has the store open, so the first run after it closes will delete the rows.")
-        _renew_report(run)
-        summary = jobs.write_summary(run)
-        summary["forgotten"] = forgotten
-        return summary
+            run.record.forgotten = _remove_rows(run, vehicles, before)
+
+    return take_out_rows(take_out, replace(settings, rebuild=bool(vehicles)), progress, spark)
 
 
-def _empty_leftover_tables(run: Run, kept: Sequence[AnyStage]) -> None:
-    """A stage that has lost its state still has its old rows, and nothing is going to rewrite them."""
-    current = {table for stage in kept for table in stage.outputs}
-    for table in {table for stage in STAGES for table in stage.outputs} - current:
-        if run.store.tables.has(table):
-            run.write_small(table, SCHEMAS[table].empty_table())
+def readmit(vehicles: Sequence[str], before: date | None, settings: Settings, progress: Progress) -> None:
+    """Stop leaving out the rows of these vehicles, or the rows from that local day on. It needs no Spark.
+
+    Every stored file is read again when it is next given, which brings back the rows that it still holds.
+    """
+    if not vehicles and not before:
+        raise SettingsError("Name the vehicles to take in again, or give the first day to take in with --from DATE.")
+    with Run(settings, progress) as run:
+        run.manifest.require(INGEST)
+        run.hold_store()
+        forgotten = Forgotten.of(run.manifest.forgets)
+        if unknown := [vehicle for vehicle in vehicles if not forgotten.names(vehicle)]:
+            raise StoreError(f"{run.store.name} has not forgotten {unknown[0]!r}, so nothing was changed.")
+        digests = frozenset(map(digest, vehicles))
+        limit_ms = _start_ms(run, before) if before else forgotten.before_ms
+        run.manifest.forgets = [
+            Forgotten(one.digests - digests, min(one.before_ms, limit_ms)) for one in run.manifest.forgets
+        ]
+        run.manifest.ingested.outdated_sources |= read_sources(run.store, run.manifest).keys()
+        run.store.commit(run.manifest)
 
 
-def _renew_report(run: Run) -> None:
-    if not run.store.folder:
-        return
-    page = run.store.folder / "report.html"
-    if page.exists() and run.manifest.state(MEASURE):
-        jobs.report(run, page)
-    else:
-        page.unlink(missing_ok=True)
+def _start_ms(run: Run, day: date) -> int:
+    return int(1000 * Window.between(day, day, run.zone).start.timestamp())
 
 
 def _remove_rows(run: Run, vehicles: Sequence[str], before: date | None) -> int:
@@ -80,61 +82,87 @@ def _remove_rows(run: Run, vehicles: Sequence[str], before: date | None) -> int:
     manifest = run.manifest
     raw = run.read("raw")
     _check_known(run, raw, vehicles)
-    before_ms = int(1000 * Window.between(before, before, run.zone).start.timestamp()) if before else 0
-    is_gone = F.col("vehicle_id").isin(list(vehicles)) | (F.unix_millis("time") < before_ms)
-    days = days_spanned(raw.where(is_gone), utc_day("time"), utc_day("time"))
+    forgotten = Forgotten(frozenset(map(digest, vehicles)), _start_ms(run, before) if before else 0)
+    is_gone = F.col("vehicle_id").isin(list(vehicles)) | (F.unix_millis("time") < forgotten.before_ms)
+    sums = sum_by_day(raw.withColumn("is_gone", is_gone), "is_gone")
+    days = {row.day for row in sums if row.is_gone}
+    kept: dict[int, list[DayRows]] = {row.source_id: [] for row in sums}
+    for row in (row for row in sums if not row.is_gone):
+        kept[row.source_id].append(DayRows.of(row))
 
-    emptied_sources = raw.groupBy("source_id").agg(F.min(is_gone).alias("is_all_gone")).where("is_all_gone")
-    _remove_mentions(run, vehicles, emptied_sources)
+    stored = read_sources(run.store, manifest)
+    gone_readings_only: Counter[int] = Counter()
+    if any(source.readings_only for source in stored.values()):
+        gone_readings_only = count_readings_only(run, run.read("raw", days), vehicles, forgotten.before_ms)
+    sources = _sources_left(stored, forgotten, kept, gone_readings_only)
+    emptied = {key for key, days_left in kept.items() if not days_left and key != LIVE_SOURCE}
+    _remove_rejects(run, forgotten, emptied | _named_after(stored, forgotten))
     run.write("raw", run.read("raw", days).where(~is_gone), days)
+    if sources:
+        write_sources(run, sources)
 
-    rows_before = sum(manifest.ingested.rows.values())
-    manifest.forgets.append(Forgotten(frozenset(map(digest, vehicles)), before_ms))
-    manifest.record_raw_change(count_rows(run), days)
+    fixes_and_rejects_before = _count_stored(run)
+    manifest.forgets.append(forgotten)
+    manifest.record_raw_change(count_rows(run, sum(map(count_of, kept.values())), sources), days)
     run.record.redone[INGEST.name] = days
     if manifest.has_road_readings:
         manifest.note_road_readings(days)
     manifest.history.clear()  # the versions' speeds hold what is to be forgotten
     manifest.invalidate(MEASURE)
-    removed = rows_before - sum(manifest.ingested.rows.values())
+    removed = fixes_and_rejects_before - _count_stored(run)
 
     if live := run.store.live:
-        trim_expired_day(live.series, before_ms)
-        removed += live.series.remove(vehicles, before_ms)
+        trim_expired_day(live.series, forgotten.before_ms)
+        removed += live.series.remove(vehicles, forgotten.before_ms)
     return removed
 
 
+def _count_stored(run: Run) -> int:
+    """Rows with no position are left out, because their readings are counted."""
+    return sum(rows for outcome, rows in run.manifest.ingested.rows.items() if outcome != "readings_only")
+
+
 def _check_known(run: Run, raw: DataFrame, vehicles: Sequence[str]) -> None:
-    """A mistyped id must not look like a success."""
+    """A mistyped id must not look like a success. To forget a vehicle once more is no mistake."""
     with_fixes = raw.where(F.col("vehicle_id").isin(list(vehicles))).select("vehicle_id").distinct().collect()
-    unknown = set(vehicles) - {row.vehicle_id for row in with_fixes}
+    forgotten = Forgotten.of(run.manifest.forgets)
+    unknown = {vehicle for vehicle in vehicles if not forgotten.names(vehicle)} - {row.vehicle_id for row in with_fixes}
     if live := run.store.live:
         unknown = {vehicle for vehicle in unknown if not len(live.series.read_sums("daily", SeriesRange(vehicle)))}
     if unknown:
         raise StoreError(f"{run.store.name} has no vehicle {min(unknown)!r}, so nothing was forgotten.")
 
 
-def _remove_mentions(run: Run, vehicles: Sequence[str], emptied_sources: DataFrame) -> None:
-    """A reject is only text. It goes if it or its file names the vehicle, or if all other rows of its source go."""
-    rejects = run.read("rejects").join(emptied_sources, "source_id", "left_anti")
-    # Escaped in a way that both Python and Java understand.
-    any_name = "|".join(re.sub(r"(\W)", r"\\\1", vehicle) for vehicle in vehicles)
-    if any_name:
-        as_field = rf"""(?:^|[,;|\s"'/])(?:{any_name})(?:$|[,;|\s"'/])"""
-        as_file_name = rf"(?<=/)(?:{any_name})(?=(?:\.\w+){{0,2}}$)"  # .../van-7.csv.gz
-        as_partition = rf"(?<==)(?:{any_name})(?=/)"  # .../vehicle=van-7/...
-        in_path = f"{as_file_name}|{as_partition}"
-        sources = stored_sources(run)
-        is_in_their_file = F.col("path").rlike(in_path) & F.col("source_id").isin(_named_by_path(sources))
-        rejects = rejects.where(~F.col("text").rlike(as_field) & ~is_in_their_file)
-        if sources:
-            renamed = {
-                key: replace(source, path=re.sub(in_path, "...", source.path)) for key, source in sources.items()
-            }
-            write_sources(run, renamed)
-    run.write("rejects", rejects)
+def _sources_left(
+    stored: StoredSources, forgotten: Forgotten, kept: dict[int, list[DayRows]], gone_readings_only: Counter[int]
+) -> StoredSources:
+    sources = {}
+    for key, source in stored.items():
+        is_all_earlier = source.span is not None and source.span.last_ms < forgotten.before_ms
+        readings_only = 0 if is_all_earlier else max(source.readings_only - gone_readings_only[key], 0)
+        days = kept.get(key, [])
+        left = source.left_with(count_of(days), readings_only, extent_of(days))
+        sources[key] = replace(left, path=forgotten.masked(source.path))
+    return sources
 
 
-def _named_by_path(sources: StoredSources) -> list[int]:
-    """The sources whose vehicle ids may come from their paths, and not from their rows."""
-    return [key for key, source in sources.items() if source.options.choice.named_by_file or "=" in source.path]
+def _named_after(sources: StoredSources, forgotten: Forgotten) -> set[int]:
+    """The sources whose vehicle ids may come from their paths and not from their rows, and name a forgotten one."""
+    return {
+        key
+        for key, source in sources.items()
+        if forgotten.masked(source.path) != source.path and (source.options.choice.named_by_file or "=" in source.path)
+    }
+
+
+def _remove_rejects(run: Run, forgotten: Forgotten, whole_sources: set[int]) -> None:
+    """A reject is only text. It goes if that names the vehicle, or if all of its source goes."""
+    rejects = run.read("rejects").where(~F.col("source_id").isin(list(whole_sources)))
+    run.write("rejects", map_batches(rejects, partial(_without_mentions, forgotten), SCHEMAS["rejects"]))
+
+
+def _without_mentions(forgotten: Forgotten, batches: Batches) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        kept = forgotten.without_rejects(pa.table(batch).cast(SCHEMAS["rejects"]))
+        paths = pa.array(map(forgotten.masked, kept["path"].to_pylist()), pa.string())
+        yield from kept.set_column(kept.schema.get_field_index("path"), "path", paths).to_batches()

@@ -1,68 +1,59 @@
 """The stage `ingest`, which adds the rows of files and tables to `raw` and `rejects`.
 
-A source is new, or the store knows it. A known file is skipped, and a known table adds only its new rows. But a source
-that was stored with other read options, or by an earlier version of this stage, is read again and replaces its rows.
+A file that the store has is skipped, and a table that it has adds only its new rows. A file that has changed replaces
+rows of its earlier versions; see `replacing`. A source that is given other read options, or that an earlier version of
+this stage read, is read again and replaces all of its rows.
 """
 
-import json
 import logging
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
 
-import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from roadpulse.core.days import EVERY_DAY, DaySelection, describe_days
 from roadpulse.core.errors import InputError
-from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.spans import span_of
 from roadpulse.core.stage_results import IngestResult
 from roadpulse.core.stages import INGEST, Parameters
+from roadpulse.pipeline.coverage import DayRows, count_of, days_by_source, extent_of
 from roadpulse.pipeline.intake import Intake
+from roadpulse.pipeline.recognising import KnownSources
+from roadpulse.pipeline.replacing import Replacement, plan_replacement, superseded
 from roadpulse.pipeline.run import Run
 from roadpulse.pipeline.series import add_readings
+from roadpulse.pipeline.sources import StoredSource, StoredSources, as_table, count_names, read_sources
 from roadpulse.readers.files import Source
 from roadpulse.readers.forgotten import Forgotten
-from roadpulse.readers.rows import ReadOptions
-from roadpulse.spark.times import days_spanned, utc_day
+from roadpulse.readers.rows import FORGOTTEN, KEPT, READINGS_ONLY
 from roadpulse.stages.ingest import Ingested
 
 log = logging.getLogger(__name__)
+Days = Mapping[int, Sequence[DayRows]]  # by source_id
 
 
-@dataclass(frozen=True)
-class StoredSource:
-    """A row of the table `sources`."""
-
-    source_id: int
-    path: str
-    reading: str  # its read options, as JSON
-    readings_only: int
-    earlier_forgets: int
-
-    @property
-    def options(self) -> ReadOptions:
-        """The options that it was read with."""
-        return ReadOptions(**json.loads(self.reading))
-
-
-StoredSources = dict[int, StoredSource]  # by source_id
+def known_sources(run: Run) -> KnownSources:
+    """What the store knows about its inputs now."""
+    stored = read_sources(run.store, run.manifest)
+    state = run.manifest.state(INGEST)
+    has_newer_reader = state is not None and state.version != INGEST.version
+    outdated = set(stored) if has_newer_reader else run.manifest.ingested.outdated_sources
+    return KnownSources(stored, outdated, Forgotten.of(run.manifest.forgets))
 
 
 def ingest(run: Run, intake: Intake) -> None:
     """Read the sources that the store lacks, and record the stage in the manifest."""
     if passed_over := intake.passed_over:
         run.progress.tell(f"Passed over {len(passed_over):,} files that are no logs, such as {passed_over[0]}.")
-    stored = stored_sources(run)
-    outdated = _outdated_sources(run, stored)
-    forgets = run.manifest.forgets
-    intake.skip_stored_files(
-        {key: source.reading for key, source in stored.items() if key not in outdated},
-        {key: Forgotten.of(forgets[source.earlier_forgets :]) for key, source in stored.items()},
-    )
-    run.manifest.check_channels(intake.options.channel_list)
+    known = known_sources(run)  # again, now that no other writer can change it
+    intake.skip_stored_files(known)
+    run.manifest.check_channels(intake.channels)
     if not intake.sources:
         run.progress.tell("These files are in the store already.")
+        if known.has_renamed:
+            write_sources(run, known.stored)
         return
     with run.step(INGEST.name, INGEST.activity):
         for source in intake.sources:
@@ -70,53 +61,31 @@ def ingest(run: Run, intake: Intake) -> None:
         ingested = intake.read(run.spark, run.hold)
         if not ingested.rows and not run.manifest.state(INGEST):
             raise InputError(f"There are no rows in {intake.sources[0].name}.")
+        if forgotten := ingested.rows.get(FORGOTTEN):
+            run.progress.tell(f"Left out {forgotten:,} rows that the store was told to forget.")
         _remember_zones(run, intake)
-        run.size_partitions(ingested.rows.get("kept", 0))
-        replaced = _sources_to_replace(run, intake, ingested, stored, outdated)
-        days, result = _write_rows(run, intake, ingested, stored, replaced)
-        result.outdated_sources = outdated - set(replaced)
-        run.manifest.record(INGEST, Parameters(), result, days)
+        run.size_partitions(ingested.rows.get(KEPT, 0))
+        days = _store(run, intake, ingested)
         run.record.redone[INGEST.name] = days
         counts = ", ".join(f"{outcome} {rows}" for outcome, rows in ingested.rows.items())
         log.info("The ingest stage changed %s. Of the rows that it read: %s.", describe_days(days), counts)
-
-        if had_channels := [key for key in replaced if stored[key].options.channels]:
-            run.store.require_live().series.remove(sources=had_channels)
-        if channels := intake.options.channel_list:
-            run.manifest.add_channels(channels)
-            add_readings(run, ingested.readings)
-            if ingested.rows.get("kept"):
-                run.manifest.note_road_readings(days)
         ingested.release()
-
-
-def stored_sources(run: Run) -> StoredSources:
-    """The files and tables that the store was fed."""
-    rows = run.store.tables.read_small("sources").to_pylist() if run.manifest.ingested.sources else []
-    return {row["source_id"]: StoredSource(**row) for row in rows}
 
 
 def write_sources(run: Run, sources: StoredSources) -> None:
     """Replace the table `sources`."""
-    run.write_small("sources", pa.Table.from_pylist(list(map(asdict, sources.values())), SCHEMAS["sources"]))
+    run.write_small("sources", as_table(sources))
+    run.manifest.ingested.sources = count_names(sources)
 
 
-def count_rows(run: Run) -> dict[str, int]:
-    """Count anew, from the tables, what became of all rows."""
-    tables = run.store.tables
-    readings_only = tables.read_small("sources")["readings_only"].to_pylist() if tables.has("sources") else []
-    return _by_reason(run.read("rejects")) | {"kept": run.read("raw").count(), "readings_only": sum(readings_only)}
+def count_rows(run: Run, raw_rows: int, sources: StoredSources) -> dict[str, int]:
+    """What became of all rows, with the rejects counted anew."""
+    readings_only = sum(source.readings_only for source in sources.values())
+    return _by_reason(run.read("rejects")) | {KEPT: raw_rows, READINGS_ONLY: readings_only}
 
 
 def _by_reason(rejects: DataFrame) -> dict[str, int]:
     return dict(rejects.groupBy("reason").count().collect())
-
-
-def _outdated_sources(run: Run, stored: StoredSources) -> set[int]:
-    state = run.manifest.state(INGEST)
-    if state and state.version != INGEST.version:
-        return set(stored)
-    return run.manifest.ingested.outdated_sources
 
 
 def _remember_zones(run: Run, intake: Intake) -> None:
@@ -125,33 +94,101 @@ def _remember_zones(run: Run, intake: Intake) -> None:
         manifest.timezone = intake.zone or manifest.timezone or given_zone
         manifest.last_input.timezone = intake.options.zone
         manifest.last_input.is_timezone_given |= bool(given_zone)
-    manifest.last_input.crs = intake.options.crs
+    manifest.last_input.crs = intake.options_of(intake.sources[-1]).crs
 
 
-def _sources_to_replace(
-    run: Run, intake: Intake, ingested: Ingested, stored: StoredSources, outdated: set[int]
-) -> list[int]:
-    options_now = json.loads(str(intake.options))
-    every_change: set[str] = set()
-    replaced = []
-    for source in intake.sources:
-        if source.source_id not in stored:
-            continue
-        options_then = json.loads(stored[source.source_id].reading)
-        changes = {
-            f"{name} was {options_then[name]!r}" for name, now in options_now.items() if options_then[name] != now
-        }
-        if source.source_id in outdated:
-            changes.add("reader was an earlier one")
-        if changes:
-            every_change |= changes
-            replaced.append(source.source_id)
-            if source not in intake.files:
-                _refuse_to_lose_rows(run, source, ingested.raw, ", ".join(sorted(changes)))
-    if replaced:
-        why = ", ".join(sorted(every_change))
-        run.progress.tell(f"Replacing the rows of {len(replaced):,} stored sources, whose {why}.")
-    return replaced
+def _store(run: Run, intake: Intake, ingested: Ingested) -> DaySelection:
+    """Write the tables, the readings and the manifest. Returns the days that changed."""
+    known = intake.known
+    replaced_by = _versions_to_replace(run, intake, ingested)
+    grown = [s.source_id for s in intake.sources if s.source_id in known.stored and s.source_id not in replaced_by]
+    raw, rejects = ingested.raw, ingested.rejects
+    if grown:
+        days_read = {day.day for days in days_by_source(raw).values() for day in days}
+        raw = _without_stored_rows(raw, run.read("raw", days_read), grown)
+        rejects = _without_stored_rows(rejects, run.read("rejects"), grown)
+
+    raw_days = days_by_source(raw, with_checksum=bool(replaced_by))
+    reading_days = days_by_source(ingested.readings) if intake.channels else {}
+    all_days = {s.source_id: [*raw_days[s.source_id], *reading_days.get(s.source_id, ())] for s in intake.sources}
+    new_rows = [day for days in raw_days.values() for day in days]
+    replacement = plan_replacement(run, replaced_by, raw, ingested.readings, all_days)
+    days = replacement.changed_days(new_rows) if run.manifest.state(INGEST) else EVERY_DAY
+
+    _write_raw(run, raw, {day.day for day in new_rows}, replacement)
+    if replacement.without_rejects:
+        others = run.read("rejects").where(~F.col("source_id").isin(list(replacement.without_rejects)))
+        run.write("rejects", others.unionByName(rejects))
+    else:
+        run.write("rejects", rejects, append=True)
+    sources = _sources_after(intake, ingested, replaced_by, replacement, raw_days, all_days)
+    write_sources(run, sources)
+
+    before = run.manifest.ingested
+    if replaced_by or grown:
+        counts = count_rows(run, before.raw_rows - count_of(replacement.gone) + count_of(new_rows), sources)
+    else:
+        counts = dict(Counter(before.rows) + Counter(ingested.rows))
+        counts.pop(FORGOTTEN, None)
+    outdated = (set(known.outdated) & sources.keys()) - replaced_by.keys()
+    result = IngestResult(sources=count_names(sources), rows=counts, outdated_sources=outdated)
+    run.manifest.record(INGEST, Parameters(), result, days)
+    _store_readings(run, intake, ingested, replacement, days, has_new=bool(reading_days))
+    _tell_of_changed_files(run, intake, replacement)
+    return days
+
+
+def _write_raw(run: Run, raw: DataFrame, new_days: set[int], replacement: Replacement) -> None:
+    if replacement.gone:
+        days = new_days | {day.day for day in replacement.gone}
+        run.write("raw", replacement.without_gone(run, run.read("raw", days), raw).unionByName(raw), days)
+    else:
+        run.write("raw", raw, new_days if run.manifest.state(INGEST) else EVERY_DAY, append=True)
+
+
+def _store_readings(
+    run: Run, intake: Intake, ingested: Ingested, replacement: Replacement, days: DaySelection, *, has_new: bool
+) -> None:
+    if spans := replacement.spans_of_readings():
+        run.store.require_live().series.remove(sources=spans)
+    if has_new:
+        run.manifest.add_channels(intake.channels)
+        add_readings(run, ingested.readings)
+    has_road_readings = has_new and ingested.rows.get(KEPT)
+    if has_road_readings or (spans and run.manifest.has_road_readings):
+        run.manifest.note_road_readings(days)
+
+
+def _versions_to_replace(run: Run, intake: Intake, ingested: Ingested) -> dict[int, list[StoredSource]]:
+    """For each source that is read, the stored ones whose rows it may replace. A table that has only grown has none."""
+    known = intake.known
+    replaced_by: dict[int, list[StoredSource]] = {}
+    changes_by_source = {source.source_id: _why_read_again(intake, source) for source in intake.sources}
+    for file in intake.files:
+        own = [known.stored[file.source_id]] if file.source_id in known.stored else []
+        earlier = [version for version in known.earlier_versions(file) if version.source_id not in changes_by_source]
+        if own or earlier:
+            replaced_by[file.source_id] = own + earlier
+    for table in intake.tables:
+        if changes := changes_by_source[table.source.source_id]:
+            _refuse_to_lose_rows(run, table.source, ingested.raw, ", ".join(sorted(changes)))
+            replaced_by[table.source.source_id] = [known.stored[table.source.source_id]]
+    if read_again := list(filter(None, changes_by_source.values())):
+        why = ", ".join(sorted(set().union(*read_again)))
+        run.progress.tell(f"Replacing the rows of {len(read_again):,} stored sources, whose {why}.")
+    return replaced_by
+
+
+def _why_read_again(intake: Intake, source: Source) -> set[str]:
+    stored = intake.known.stored.get(source.source_id)
+    if stored is None:
+        return set()
+    then, now = stored.options, intake.options_of(source)
+    names = (option.name for option in fields(now) if option.compare)
+    changes = {f"{name} was {getattr(then, name)!r}" for name in names if getattr(then, name) != getattr(now, name)}
+    if source.source_id in intake.known.outdated:
+        changes.add("stored rows are out of date")
+    return changes
 
 
 def _refuse_to_lose_rows(run: Run, table: Source, new_raw: DataFrame, change: str) -> None:
@@ -161,56 +198,47 @@ def _refuse_to_lose_rows(run: Run, table: Source, new_raw: DataFrame, change: st
     if lost_rows := lost.count():
         raise InputError(
             f"{table.name} was stored with other options ({change}), and no longer gives {lost_rows:,} of those rows; "
-            "read it as before, or into a new store."
+            "read it as before, or take it out first with `roadpulse remove`."
         )
 
 
-def _write_rows(
-    run: Run, intake: Intake, ingested: Ingested, stored: StoredSources, replaced: list[int]
-) -> tuple[DaySelection, IngestResult]:
-    """Write `raw`, `rejects` and `sources`. Returns the days that changed, and the new counts."""
-    days: DaySelection = EVERY_DAY
-    if run.manifest.state(INGEST) and not replaced:
-        days = _days_of(ingested.raw)
-    raw, rejects = ingested.raw, ingested.rejects
-    grown = [s.source_id for s in intake.sources if s.source_id in stored and s.source_id not in replaced]
-    if grown:
-        raw = _without_stored_rows(raw, run.read("raw", days), grown)
-        rejects = _without_stored_rows(rejects, run.read("rejects"), grown)
-        if days is not EVERY_DAY:
-            days = _days_of(raw)
-
-    if replaced:
-        for table, rows in (("raw", raw), ("rejects", rejects)):
-            run.write(table, run.read(table).where(~F.col("source_id").isin(replaced)).unionByName(rows))
-    else:
-        run.write("raw", raw, days, append=True)
-        run.write("rejects", rejects, append=True)
-    sources = stored | {s.source_id: _as_stored(run, s, intake, ingested, stored) for s in intake.sources}
-    write_sources(run, sources)
-
-    counts_before = Counter(run.manifest.ingested.rows)
-    if replaced:
-        counts = count_rows(run)
-    elif grown:
-        counts = counts_before + Counter(_by_reason(rejects) | {"kept": raw.count()})
-        counts["readings_only"] = sum(source.readings_only for source in sources.values())
-    else:
-        counts = counts_before + Counter(ingested.rows)
-    return days, IngestResult(sources=len(sources), rows=dict(counts))
+def _sources_after(
+    intake: Intake,
+    ingested: Ingested,
+    replaced_by: Mapping[int, Sequence[StoredSource]],
+    replacement: Replacement,
+    raw_days: Days,
+    all_days: Days,
+) -> StoredSources:
+    claimed = {claim.old.source_id for claim in replacement.claims}
+    sources = {key: source for key, source in intake.known.stored.items() if key not in claimed} | replacement.left
+    for earlier in (version.source_id for versions in replaced_by.values() for version in versions):
+        if earlier in sources:
+            sources[earlier] = superseded(sources[earlier])
+    for source in intake.sources:
+        key = source.source_id
+        rows, span = count_of(raw_days[key]), extent_of(all_days[key])
+        if grown := sources.get(key):
+            rows, span = rows + (grown.rows or 0), span_of([span, grown.span])
+        name = intake.known.stored[key].path if key in intake.known.stored else source.name  # not that of a copy
+        stored = StoredSource(key, name, str(intake.options_of(source)), 0, source.size, superseded=False)
+        sources[key] = stored.holding(rows, ingested.readings_only.get(key, 0), span)
+    return sources
 
 
-def _days_of(raw: DataFrame) -> set[int]:
-    return days_spanned(raw, utc_day("time"), utc_day("time"))
-
-
-def _as_stored(run: Run, source: Source, intake: Intake, ingested: Ingested, stored: StoredSources) -> StoredSource:
-    """A known source keeps its path, from which `forget` may have taken a vehicle's id."""
-    reading = str(intake.options)
-    readings_only = ingested.readings_only.get(source.source_id, 0)
-    if known := stored.get(source.source_id):
-        return replace(known, reading=reading, readings_only=readings_only)
-    return StoredSource(source.source_id, source.name, reading, readings_only, len(run.manifest.forgets))
+def _tell_of_changed_files(run: Run, intake: Intake, replacement: Replacement) -> None:
+    if replacement.rows:
+        run.record.replaced = replacement.rows
+    names = {file.source_id: file.name for file in intake.files}
+    cut = [claim for claim in replacement.claims if claim.old.source_id in replacement.left]
+    cut = [claim for claim in cut if claim.old.source_id in replacement.without_rejects]
+    if cut:
+        left = (replacement.left[claim.old.source_id] for claim in cut)
+        rows = sum((source.rows or 0) + source.readings_only for source in left)
+        run.progress.tell(
+            f"{rows:,} earlier rows of changed files, such as {names[cut[0].new_id]}, lie outside the time that those "
+            "now cover, and stay. To drop them too, take the file out with `roadpulse remove` and add it again."
+        )
 
 
 def _without_stored_rows(rows: DataFrame, stored_rows: DataFrame, sources: list[int]) -> DataFrame:

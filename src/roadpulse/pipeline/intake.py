@@ -1,17 +1,21 @@
 """From what a user names, files or Cassandra tables, to rows that are checked and ready to store."""
 
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from pyspark.sql import SparkSession
 
 from roadpulse.algorithms.roads.network import Roads
+from roadpulse.core.channels import Channel
+from roadpulse.core.remembered import READING
 from roadpulse.core.settings import Settings
 from roadpulse.core.window import Window
-from roadpulse.readers.files import Source, find_sources, is_remote
-from roadpulse.readers.forgotten import Forgotten
+from roadpulse.pipeline.recognising import KnownSources
+from roadpulse.readers.files import Source, find_sources, is_remote, vehicle_of
 from roadpulse.readers.overlap import check_axis_order, check_overlap
 from roadpulse.readers.remote import check_address, copy_here
 from roadpulse.readers.rows import ReadOptions
@@ -19,6 +23,9 @@ from roadpulse.readers.survey import survey_files, zone_of
 from roadpulse.spark.shipping import scratch_folder
 from roadpulse.stages.ingest import Ingested, ingest_sources, sample_positions
 from roadpulse.storage.cassandra.own_table import OwnTable
+
+# For each setting that says how to read, its field of ReadOptions.
+OPTION_OF = {name: name for name in READING} | {"polyline_step": "polyline_step_s", "input_timezone": "zone"}
 
 
 def is_table(given: str | Path) -> bool:
@@ -34,7 +41,10 @@ class Intake:
     """The inputs of one run. Making it does all the checks that need no Spark, on a sample of the files.
 
     `zone` is the time zone of the hours; with none, the fixes tell it. `roads` is the map to check the fixes against.
-    `spark` is called only if remote files have to be copied. The `known` sources are in the store already.
+    `spark` is called only if remote files have to be copied.
+
+    A new source is read as the settings say. One that the store knows is read as it last was, except for the settings
+    that are named in `given`. By default that is all of them.
     """
 
     def __init__(
@@ -44,11 +54,14 @@ class Intake:
         zone: str | None,
         roads: Roads | None,
         spark: Callable[[], SparkSession],
-        known: Collection[int] = (),
+        known: KnownSources | None = None,
+        given: Collection[str] = OPTION_OF.keys(),
     ) -> None:
         self.settings = settings
         self.zone = zone
         self.roads = roads
+        self.known = known or KnownSources()
+        self.given = given
         self.options = ReadOptions(
             zone=settings.input_timezone or zone or "UTC",
             columns=settings.columns,
@@ -57,24 +70,54 @@ class Intake:
             encoding=settings.encoding,
             polyline_step_s=settings.polyline_step.total_seconds(),
             channels=settings.channels,
+            may_lack_channels="channels" not in given,
         )
-        self.tables = [OwnTable(str(given), settings, self.options.choice) for given in inputs if is_table(given)]
-        self.files, self.passed_over = self._find_files([given for given in inputs if not is_table(given)], spark)
+        self._with_given = cache(self._apply_given)  # thousands of files share a few sets of options
+        self.tables = [self._open_table(str(address)) for address in inputs if is_table(address)]
+        self.files, self.passed_over = self._find_files([path for path in inputs if not is_table(path)], spark)
         self.has_positions = bool(self.tables)
         self.guessed_zone = "UTC"
         self.is_checked = False  # every row was compared with the map already
-        if self.files:
-            self._check_sample(new_files=[file for file in self.files if file.source_id not in known])
+        self._check_samples()
 
     @property
     def sources(self) -> list[Source]:
         """The files and tables that are to be read."""
         return [*self.files, *(table.source for table in self.tables)]
 
-    def skip_stored_files(self, stored_options: Mapping[int, str], forgotten: Mapping[int, Forgotten]) -> None:
-        """Leave out the files that were stored with the same options. A table may have grown, so it is always read."""
-        unread = (file for file in self.files if stored_options.get(file.source_id) != str(self.options))
-        self.files = [file._replace(forgotten=forgotten.get(file.source_id, Forgotten())) for file in unread]
+    @property
+    def channels(self) -> list[Channel]:
+        """Those that any of the sources is read with."""
+        every_options = {self.options_of(source) for source in self.sources}
+        return sorted({channel for options in every_options for channel in options.channel_list}, key=str)
+
+    def options_of(self, source: Source) -> ReadOptions:
+        """How that source is to be read."""
+        last = self.known.last_options(source)
+        return self._with_given(last, self.options) if last else self.options
+
+    def _apply_given(self, last: ReadOptions, options: ReadOptions) -> ReadOptions:
+        changes = {OPTION_OF[name]: getattr(options, OPTION_OF[name]) for name in self.given}
+        return replace(last, **changes, may_lack_channels=options.may_lack_channels)
+
+    def skip_stored_files(self, known: KnownSources) -> None:
+        """Leave out the files that the store has just as they are. A table may have grown, so it is always read."""
+        self.known = known
+        self.files = self._without_forgotten(self.files)
+        known.follow_renames(self.files)
+        self.files = [file for file in self.files if not known.holds(file, self.options_of(file))]
+        for table in self.tables:
+            table.source = table.source._replace(forgotten=known.forgotten)
+
+    def _without_forgotten(self, files: Sequence[Source]) -> list[Source]:
+        """A forgotten id must not come back in a file's name either. A file that is all that vehicle's is not read."""
+        forgotten = self.known.forgotten
+        masked = (file._replace(forgotten=forgotten, origin=forgotten.masked(file.name)) for file in files)
+        return [
+            file
+            for file in masked
+            if not (forgotten.names(vehicle_of(file.path)) and self.options_of(file).choice.named_by_file)
+        ]
 
     def read(self, spark: SparkSession, hold: Callable[[Ingested], Ingested]) -> Ingested:
         """Read in the zone that was given or guessed, and once more if the fixes turn out to lie in another.
@@ -87,7 +130,7 @@ class Intake:
             return ingested
         sample = sample_positions(ingested.raw)
         if unchecked_roads:
-            check_overlap(sample, unchecked_roads, self.settings.crs)
+            check_overlap(sample, unchecked_roads, self.options_of(self.sources[0]).crs)
         if not self.zone:
             self.zone = zone_of(sample)
             if self.zone and self.zone != self.guessed_zone:
@@ -104,23 +147,44 @@ class Intake:
             address_of_copy |= copy_here(spark(), address, scratch_folder() / uuid.uuid4().hex)
         local = [given for given in inputs if not is_remote(given)]
         files, passed_over = find_sources([*local, *address_of_copy], self.options.choice.named_by_file)
-        return [_with_origin(file, address_of_copy) for file in files], passed_over
+        return [self._identified(_with_origin(file, address_of_copy)) for file in files], passed_over
 
-    def _check_sample(self, new_files: Sequence[Source]) -> None:
-        sample, sample_by_file, is_whole = survey_files(self.files, self.options)
+    def _identified(self, file: Source) -> Source:
+        """A file's name is part of its id if it gives the vehicle, and a stored file has its own options for that."""
+        named_by_file = self.options_of(file).choice.named_by_file
+        if named_by_file == self.options.choice.named_by_file:
+            return file
+        (same_file,), _ = find_sources([file.path], named_by_file)
+        return file._replace(source_id=same_file.source_id)
+
+    def _open_table(self, address: str) -> OwnTable:
+        stored = self.known.versions_at(address)
+        options = self._with_given(stored[0].options, self.options) if stored else self.options
+        return OwnTable(address, self.settings, options.choice)
+
+    def _check_samples(self) -> None:
+        files_by_options = defaultdict(list)
+        for file in self.files:
+            files_by_options[self.options_of(file)].append(file)
+        for options, files in files_by_options.items():
+            self._check_sample(files, options, is_all=len(files_by_options) == 1 and not self.tables)
+
+    def _check_sample(self, files: Sequence[Source], options: ReadOptions, *, is_all: bool) -> None:
+        new_files = [file for file in files if file.source_id not in self.known.stored]
+        sample, sample_by_file, is_whole = survey_files(files, options)
         self.guessed_zone = self.zone or zone_of(sample) or "UTC"
         self.has_positions |= len(sample.lon) > 0
         is_zone_known = self.zone or self.settings.input_timezone or len(sample.lon)
-        if not is_zone_known and not self.options.choice.needs_position:
-            survey_files(self.files, replace(self.options, zone=""))  # refuses times that name no zone
+        if not is_zone_known and not options.choice.needs_position and new_files:
+            survey_files(files, replace(options, zone=""))  # refuses times that name no zone
         if not self.roads:
             return
-        self.is_checked = is_whole and not self.tables
-        check_overlap(sample, self.roads, self.settings.crs, is_whole=self.is_checked)
+        self.is_checked = is_whole and is_all
+        check_overlap(sample, self.roads, options.crs, is_whole=self.is_checked)
         # Among many stored files, the sample may have missed the few that are new.
         unseen = [file for file in new_files if file.name not in sample_by_file]
-        if unseen and len(new_files) < len(self.files):
-            sample_by_file |= survey_files(unseen, self.options).by_file
+        if unseen and len(new_files) < len(files):
+            sample_by_file |= survey_files(unseen, options).by_file
         for name, own_sample in sample_by_file.items():
             check_axis_order(own_sample, self.roads, f"The fixes of {name}")
 
@@ -128,7 +192,8 @@ class Intake:
         self.options = replace(self.options, zone=self.settings.input_timezone or zone)
         window = Window.of(self.settings.from_date, self.settings.to_date, zone)
         frames = {table.source: table.read(spark, window) for table in self.tables}
-        return ingest_sources(spark, self.files, frames, self.options)
+        options = {source.source_id: self.options_of(source) for source in self.sources}
+        return ingest_sources(spark, self.files, frames, options)
 
 
 def _with_origin(file: Source, address_of_copy: Mapping[str, str]) -> Source:

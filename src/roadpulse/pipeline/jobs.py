@@ -14,7 +14,7 @@ from roadpulse.core.days import EVERY_DAY, DaySelection, describe_days
 from roadpulse.core.errors import StoreError
 from roadpulse.core.files import replace_text
 from roadpulse.core.progress import Progress
-from roadpulse.core.remembered import PUBLISHING
+from roadpulse.core.remembered import PUBLISHING, READING
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import CLEAN, INGEST, MEASURE, PIVOT, ROADS, ROUTE, STAGES, TOURS, AnyStage, Parameters
 from roadpulse.pipeline import ingesting, routing, summing, tracking
@@ -139,7 +139,7 @@ def _update(run: Run, stage: AnyStage) -> None:
     window_before = run.window
     run.turn_to(stage)
     if run.window != window_before:
-        run.measures = None  # `pivot` worked them out for its own dates
+        run.summed = None  # `pivot` worked the measures out for its own dates
     parameters = run.parameters_of(stage)
     # The segments follow from the map alone, so rebuilding them would change nothing.
     must_rebuild = run.settings.rebuild and stage != ROADS
@@ -202,10 +202,14 @@ def _inspect_inputs(run: Run, inputs: Sequence[str | Path]) -> Intake:
     run.needs_connector |= any(map(is_table, inputs))
     input_zone = run.manifest.input_zone(run.settings.input_timezone, run.settings.timezone)
     settings = replace(run.settings, input_timezone=input_zone)
+    given = [name for name in READING if run.given_settings.is_given(name)]
+    is_zone_corrected = run.settings.timezone == input_zone and not run.manifest.last_input.is_timezone_given
+    if run.settings.input_timezone or (input_zone and is_zone_corrected):
+        given.append("input_timezone")
     with run.step(INGEST.name, "Looking at the logs"):
-        return Intake(inputs, settings, run.zone, roads, lambda: run.spark, ingesting.stored_sources(run))
+        return Intake(inputs, settings, run.zone, roads, lambda: run.spark, ingesting.known_sources(run), given)
 
 
 def _holds_only_sensors(run: Run, intake: Intake) -> bool:
     """Sensors that stand still need no map, and no stage after ingest."""
-    return bool(run.settings.channels) and not intake.has_positions and not run.has_map
+    return bool(intake.channels) and not intake.has_positions and not run.has_map

@@ -62,6 +62,8 @@ class Summary(WithheldKeys, total=False):
     redone: dict[str, Literal["all"] | list[str]]
     seconds: dict[str, float]
     forgotten: int
+    removed: int
+    replaced: int
 
 
 class ExportSummary(WithheldKeys, total=False):
@@ -93,6 +95,9 @@ class RunRecord:
     seconds: dict[str, float] = field(default_factory=dict)
     redone: dict[str, DaySelection] = field(default_factory=dict)
     report: Report | None = None
+    forgotten: int | None = None  # rows and readings
+    removed: int | None = None  # rows, by `remove`
+    replaced: int | None = None  # rows, by files that changed or were read again
 
 
 def summarise(manifest: Manifest, record: RunRecord) -> Summary:
@@ -113,6 +118,12 @@ def summarise(manifest: Manifest, record: RunRecord) -> Summary:
         if why_empty := record.report.withheld.why_empty:
             summary["why_empty"] = why_empty
         summary["report"] = str(record.report.file)
+    if record.forgotten is not None:
+        summary["forgotten"] = record.forgotten
+    if record.removed is not None:
+        summary["removed"] = record.removed
+    if record.replaced is not None:
+        summary["replaced"] = record.replaced
     summary["redone"] = {job: _as_dates(days) for job, days in record.redone.items()}
     summary["seconds"] = {job: round(seconds, 1) for job, seconds in record.seconds.items()}
     return summary

@@ -44,6 +44,10 @@ def describe_export(summary: ExportSummary) -> list[Line]:
 def _rows(summary: Summary) -> Iterator[Line]:
     if "forgotten" in summary:
         yield "Forgotten", f"{summary['forgotten']:,} rows"
+    if "removed" in summary:
+        yield "Removed", f"{summary['removed']:,} rows"
+    if "replaced" in summary:
+        yield "Replaced", f"{summary['replaced']:,} earlier rows"
     if "rows_in" in summary:
         files = "1 file" if summary["files"] == 1 else f"{summary['files']:,} files"
         yield "Rows in", f"{summary['rows_in']:,} from {files}"

@@ -57,6 +57,7 @@ class ColumnChoice(NamedTuple):
     needs_position: bool = True
     ignored: Collection[str] = ()  # known names that play no role here, unless they are chosen
     needs_reported: bool = True  # whether an optional column that `names` has must be there
+    may_lack_channels: bool = False
 
     @property
     def named_by_file(self) -> bool:
@@ -160,9 +161,13 @@ def assign(header: Sequence[str], choice: ColumnChoice, path: str) -> dict[str, 
     {'vehicle_id': 0, 'time': 1, 'lon': 3, 'lat': 2}
     """
     found = recognise(header, choice)
+    channel_roles = [CHANNEL + name for name in choice.channels]
+    if choice.may_lack_channels:
+        channel_roles = [role for role in channel_roles if role in found]
+        choice = choice._replace(needs_position=not channel_roles)
     needed = [] if choice.named_by_file else ["vehicle_id"]
     needed += ["time", *_position_roles(found, choice)]
-    needed += [CHANNEL + name for name in choice.channels]
+    needed += channel_roles
     for role in needed:
         if role not in found:
             name = choice.names.get(role, role.removeprefix(CHANNEL))

@@ -5,12 +5,14 @@ import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from roadpulse.core.errors import InputError
 from roadpulse.core.limits import DEEPEST_FOLDERS
+from roadpulse.readers.documents import open_bytes
 from roadpulse.readers.forgotten import Forgotten
 
 LOG_ENDINGS = (
@@ -29,6 +31,7 @@ LOG_ENDINGS = (
     ".xlsx",
 )
 HIDDEN_PREFIXES = (".", "~$", "_SUCCESS", "_temporary", "__MACOSX", "_metadata", "_common_metadata")
+BLOCK_BYTES = 1 << 20
 LIVE_SOURCE = 0  # the source_id of live messages
 
 
@@ -39,7 +42,7 @@ class Source(NamedTuple):
     path: str
     size: int  # in bytes
     time_name: str = ""  # the name of a table's time column; a file's is found when it is read
-    origin: str = ""  # the remote address, if `path` is a local copy
+    origin: str = ""  # the name to store, if `path` is a local copy or holds a forgotten id
     forgotten: Forgotten = Forgotten()
 
     @property
@@ -134,9 +137,22 @@ def _identify(path: Path, named_by_file: bool) -> Source:
             digest = hashlib.file_digest(content, "sha256")
     except OSError as problem:
         raise InputError(f"Cannot read {path}: {problem.strerror}.") from problem
+    return Source(_source_id(digest, path, named_by_file), str(path), path.stat().st_size)
+
+
+def begins_with(file: Source, source_id: int, size: int, named_by_file: bool) -> bool:
+    """Return whether the file's first `size` bytes, unpacked if need be, are the content that had that id."""
+    digest = hashlib.sha256()
+    with suppress(OSError), open_bytes(file.path) as content:  # reading the file names any fault
+        while size and (block := content.read(min(size, BLOCK_BYTES))):
+            digest.update(block)
+            size -= len(block)
+    return _source_id(digest, Path(file.path), named_by_file) == source_id
+
+
+def _source_id(digest: "hashlib._Hash", path: Path, named_by_file: bool) -> int:
     # Names can be data too: a vehicle's id, or the key=value folders of a partitioned dataset.
     digest.update("/".join(part for part in path.parent.parts if "=" in part).encode(errors="replace"))
     if named_by_file:
         digest.update(vehicle_of(str(path)).encode(errors="replace"))
-    source_id = int.from_bytes(digest.digest()[:8]) >> 1  # 63 bits, to fit a signed long
-    return Source(source_id, str(path), path.stat().st_size)
+    return int.from_bytes(digest.digest()[:8]) >> 1  # 63 bits, to fit a signed long

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from roadpulse.core.errors import InputError
 from roadpulse.readers.chunks import Chunk
+from roadpulse.readers.cut_lines import without_cut_line
 from roadpulse.readers.delimited import read_delimited
 from roadpulse.readers.documents import line_too_long, open_bytes, open_text
 from roadpulse.readers.excel import read_excel
@@ -62,4 +63,4 @@ def _chunks(path: str, options: ReadOptions) -> Iterator[Chunk]:
         return read_gpx(path, options.choice)
     if start.startswith((b'{"', b"[{")) or name.endswith((".jsonl", ".ndjson")):
         return read_records(path, options.choice, options.encoding, is_array=start.startswith(b"[{"))
-    return read_delimited(path, options.choice, options.encoding)
+    return without_cut_line(path, read_delimited(path, options.choice, options.encoding))

@@ -10,7 +10,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import NotRequired, TypedDict
 
@@ -37,6 +37,7 @@ from roadpulse.readers.times import EARLIEST_MS, LATEST_MS, NO_TIME, TimeReader
 
 REJECT_HINTS = {
     "wrong_column_count": "check the separator, and that values which contain it are quoted",
+    "cut_line": "the file ends in the middle of a number, so read it again when it is whole",
     "bad_json": "each line must be one JSON object",
     "no_vehicle": "name the vehicle's column with --columns vehicle_id=NAME",
     "long_id": "name the vehicle's column with --columns vehicle_id=NAME",
@@ -55,6 +56,7 @@ REJECT_HINTS = {
 # What else can become of a row.
 KEPT = "kept"  # it is a fix
 READINGS_ONLY = "readings_only"  # it has readings and no position
+FORGOTTEN = "forgotten"  # it is left out, and counted only to tell the user
 BAD_READING = "bad_reading"  # it is listed among the rejects, but its other values are kept
 LONGEST_REJECT_TEXT = 1000  # characters
 
@@ -78,7 +80,7 @@ class Tables(TypedDict):
 class ReadOptions:
     """How files are read. A file that was ingested with other options is read again.
 
-    Stores keep `str(options)` for each file, so the names and the order of these fields must not change.
+    Stores keep `str(options)` for each file, so the names of these fields must not change.
 
     >>> ReadOptions(columns="vehicle_id=car", channels="temp:°C").choice.channels
     ['temp']
@@ -91,6 +93,9 @@ class ReadOptions:
     encoding: str = "utf-8"
     polyline_step_s: float = 15.0
     channels: str | None = None
+    may_lack_channels: bool = field(
+        default=False, compare=False
+    )  # they are remembered, and were not named for this file
 
     def __post_init__(self) -> None:
         # Use each option once, so that a mistake is reported now and not from an executor.
@@ -109,7 +114,8 @@ class ReadOptions:
     @cached_property
     def choice(self) -> ColumnChoice:
         """What `columns` and `channels` say about the columns."""
-        return parse_choice(self.columns, [channel.name for channel in self.channel_list])
+        choice = parse_choice(self.columns, [channel.name for channel in self.channel_list])
+        return choice._replace(may_lack_channels=self.may_lack_channels)
 
     def __str__(self) -> str:
         return json.dumps(asdict(self))
@@ -138,6 +144,8 @@ class RowReader:
                 rows, reasons, texts = zip(*broken, strict=True)
                 yield self._rejects(np.array(rows), reasons, pa.array(texts))
             if len(chunk.rows):
+                if self.options.may_lack_channels:
+                    self.channels = [one for one in self.options.channel_list if CHANNEL + one.name in chunk.columns]
                 yield from self._read_chunk(chunk)
         if self.in_repeated_hour:
             held_back = pa.concat_tables(self.in_repeated_hour)
@@ -180,6 +188,8 @@ class RowReader:
             **readings,
         })  # fmt: skip
         is_forgotten = self.source.forgotten.covers(vehicle, early_ms)
+        if is_forgotten.any():
+            yield {"counts": {FORGOTTEN: int(is_forgotten.sum())}}
         is_used = ~is_forgotten & ~lacks_id_or_time & (~lacks_position | has_reading)
         is_held_back = is_used & (early_ms != late_ms)
         if is_held_back.any():

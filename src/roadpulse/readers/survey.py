@@ -15,7 +15,7 @@ from roadpulse.core.errors import InputError
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.readers.files import Source
 from roadpulse.readers.formats import read_source
-from roadpulse.readers.rows import KEPT, READINGS_ONLY, REJECT_HINTS, ReadOptions
+from roadpulse.readers.rows import FORGOTTEN, KEPT, READINGS_ONLY, REJECT_HINTS, ReadOptions
 
 MOST_FILES = 50  # that are sampled
 ROWS_TO_READ = 100_000  # shared among the files
@@ -99,7 +99,7 @@ def check_rejects(counts: Mapping[str, int], examples: Callable[[], pa.Table]) -
     >>> check_rejects({"kept": 980, "bad_time": 20}, SCHEMAS["rejects"].empty_table)
     """
     reasons = {reason: rows for reason, rows in counts.items() if reason in REJECT_HINTS}
-    kept = counts.get(KEPT, 0) + counts.get(READINGS_ONLY, 0)
+    kept = counts.get(KEPT, 0) + counts.get(READINGS_ONLY, 0) + counts.get(FORGOTTEN, 0)
     if kept:  # a tracker that is parked under a roof may rightly mark most of its rows
         kept += reasons.pop("not_valid", 0)
     rejected = sum(reasons.values())

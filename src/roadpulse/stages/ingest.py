@@ -31,6 +31,8 @@ FAULTS = pa.schema({"message": TEXT})
 OUTPUTS = {"raw": SCHEMAS["raw"], "rejects": SCHEMAS["rejects"], "readings": SERIES, "faults": FAULTS}
 UNSEEN = "unseen"  # counts the tasks that did not find their files
 
+OptionsById = Mapping[int, ReadOptions]  # how to read each source
+
 
 @dataclass(frozen=True)
 class Ingested(StageOutput):
@@ -44,7 +46,7 @@ class Ingested(StageOutput):
 
 
 def ingest_sources(
-    spark: SparkSession, files: Sequence[Source], frames: Mapping[Source, DataFrame], options: ReadOptions
+    spark: SparkSession, files: Sequence[Source], frames: Mapping[Source, DataFrame], options: OptionsById
 ) -> Ingested:
     """Return the rows of the files, and of `frames`, whose columns are named by role and include `row`.
 
@@ -52,10 +54,11 @@ def ingest_sources(
 
     Example:
         files, _ = find_sources(["logs/"], named_by_file=False)
-        raw = ingest_sources(spark, files, {}, ReadOptions(zone="Europe/Lisbon")).raw
+        raw = ingest_sources(spark, files, {}, {file.source_id: ReadOptions() for file in files}).raw
     """
     cached = [
-        compute_tables(rows, partial(_read_frame, source, options), None, **OUTPUTS) for source, rows in frames.items()
+        compute_tables(rows, partial(_read_frame, source, options[source.source_id]), None, **OUTPUTS)
+        for source, rows in frames.items()
     ]
     if files:
         cached.append(_read_on_executors(spark, files, options, copies=None))
@@ -106,11 +109,12 @@ def _lowest_hashes(batches: Batches) -> Batches:
 
 
 def _read_on_executors(
-    spark: SparkSession, files: Sequence[Source], options: ReadOptions, copies: Shipped | None
+    spark: SparkSession, files: Sequence[Source], options: OptionsById, copies: Shipped | None
 ) -> CachedTables:
     files_by_task = _share_among_tasks(files, spark.sparkContext.defaultParallelism)
     task_numbers = spark.range(0, len(files_by_task), 1, numPartitions=len(files_by_task))
-    work = partial(_read_files, spark.sparkContext.broadcast(files_by_task), options, copies)
+    with_options = [[(file, options[file.source_id]) for file in own] for own in files_by_task]
+    work = partial(_read_files, spark.sparkContext.broadcast(with_options), copies)
     return compute_tables(task_numbers, work, None, **OUTPUTS)
 
 
@@ -129,13 +133,13 @@ def _share_among_tasks(sources: Sequence[Source], cores: int) -> list[list[Sourc
 
 
 def _read_files(
-    files_by_task: Broadcast[list[list[Source]]], options: ReadOptions, copies: Shipped | None, batches: Batches
+    files_by_task: Broadcast[list[list[tuple[Source, ReadOptions]]]], copies: Shipped | None, batches: Batches
 ) -> Iterator[Tables]:
     tasks = [task for batch in batches for task in batch["id"].to_pylist()]
     sources = [source for task in tasks for source in files_by_task.value[task]]
     root = str(copies.path()) if copies else ""
-    if all(source.is_at(root) for source in sources):
-        parts = (tables for source in sources for tables in read_source(source, options, root))
+    if all(source.is_at(root) for source, _ in sources):
+        parts = (tables for source, options in sources for tables in read_source(source, options, root))
         yield from _with_faults_as_rows(parts, root)
     else:
         yield {"counts": {UNSEEN: 1}}

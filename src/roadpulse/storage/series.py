@@ -9,13 +9,14 @@ row a new `mark`, which is a change token. The roll-up sums the readings, and th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import pyarrow as pa
 
 from roadpulse.core.schemas import FLAG, LONG, REAL, SERIES, TEXT, TIME
+from roadpulse.core.spans import Span
 
 SERIES_KEY = ["device_id", "channel"]
 SUM_KEY = [*SERIES_KEY, "start"]  # the key of a row of sums; with a UTC midnight as `start`, it names a series-day
@@ -91,8 +92,10 @@ class SeriesStore(ABC):
         """Delete the hourly sums of these series-days."""
 
     @abstractmethod
-    def remove(self, devices: Collection[str] = (), before_ms: int = 0, sources: Collection[int] = ()) -> int:
-        """Delete the readings of these devices, of these sources or before that time. Return how many there were."""
+    def remove(
+        self, devices: Collection[str] = (), before_ms: int = 0, sources: Mapping[int, Span] | None = None
+    ) -> int:
+        """Delete the readings of these devices, before that time, or in each source's span. Return their number."""
 
     @abstractmethod
     def write_lock(self) -> AbstractContextManager[object]:

@@ -4,7 +4,8 @@ The sums are count, sum, minimum and maximum, which add up from readings to hour
 `storage.series` defines the tables, and the words series-day and pending.
 """
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 
 from roadpulse.core.days import DAY_MS, milliseconds
 from roadpulse.core.schemas import TEXT, TIME
+from roadpulse.core.spans import Span
 from roadpulse.storage.series import HOUR_MS, LEVELS, SERIES_KEY, SUM_KEY, SeriesRange, SeriesStore
 
 SUMS = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}  # each column, and how it adds up
@@ -74,11 +76,23 @@ def expired_of(sums: pa.Table) -> pa.Table:
     return sums.filter(pc.field("expired_to") > 0)
 
 
-def is_gone_by(devices: Collection[str], before_ms: int) -> pc.Expression:
-    """Return a filter for the readings that belong to one of these devices, or lie before that time."""
-    is_of_devices = pc.field("device_id").isin(pa.array(devices, TEXT))
-    is_earlier = pc.field("time") < pa.scalar(1000 * before_ms, TIME)
-    return is_of_devices | is_earlier
+def is_gone_by(devices: Collection[str], before_ms: int, sources: Mapping[int, Span] | None = None) -> pc.Expression:
+    """Return a filter for the readings of these devices, before that time, or of a source and within its span."""
+    moment = pc.field("time")
+    reasons = [pc.field("device_id").isin(pa.array(devices, TEXT)), moment < pa.scalar(1000 * before_ms, TIME)]
+    sources_by_span = defaultdict(list)
+    for source_id, span in (sources or {}).items():
+        sources_by_span[span].append(source_id)
+    for span, source_ids in sources_by_span.items():
+        first, last = (pa.scalar(1000 * ms, TIME) for ms in span)
+        reasons.append(pc.field("source_id").isin(source_ids) & (moment >= first) & (moment <= last))
+    return _any_of(reasons)
+
+
+def _any_of(conditions: Sequence[pc.Expression]) -> pc.Expression:
+    """As a balanced tree, because Arrow recurses as deep as an expression is."""
+    half = len(conditions) // 2
+    return _any_of(conditions[:half]) | _any_of(conditions[half:]) if half else conditions[0]
 
 
 def on_series_days(rows: pa.Table, time_column: str, series_days: pa.Table) -> pa.Table:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 
 from roadpulse.core.errors import StoreBusyError
-from roadpulse.pipeline.draining import drain_inbox, join_batches, read_groups
+from roadpulse.pipeline.draining import drain_inbox, join_batches, read_groups, without_forgotten
 from roadpulse.storage.base import Store
 from roadpulse.storage.inbox import InboxBatch
 
@@ -49,7 +49,7 @@ class Drainer:
 
     def _move_readings(self, group: dict[str, InboxBatch]) -> None:
         """They leave their batches, or they would count twice if they expired before the rest is drained."""
-        readings = join_batches(group).readings
+        readings = without_forgotten(join_batches(group), self.store.manifest(pin=False)).readings
         if len(readings):
             self.live.series.add(readings)
         for name, batch in group.items():

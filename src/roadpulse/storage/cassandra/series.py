@@ -12,7 +12,7 @@ write time, so it spares a reading that arrives while the roll-up runs.
 
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from typing_extensions import override
 
 from roadpulse.core.days import DAY_MS, milliseconds
 from roadpulse.core.schemas import TIME
+from roadpulse.core.spans import Span
 from roadpulse.storage.cassandra.keyspace import Keyspace
 from roadpulse.storage.cassandra.leases import WriterLease
 from roadpulse.storage.cassandra.schema import MANIFEST_TABLE, quoted
@@ -156,12 +157,14 @@ class CassandraSeries(SeriesStore):
         self._delete_hours(_tuples(series_days, SUM_KEY))
 
     @override
-    def remove(self, devices: Collection[str] = (), before_ms: int = 0, sources: Collection[int] = ()) -> int:
+    def remove(
+        self, devices: Collection[str] = (), before_ms: int = 0, sources: Mapping[int, Span] | None = None
+    ) -> int:
         if not self.keyspace.has("readings"):
             return 0
         asked = [SeriesRange()] if sources else [SeriesRange(end_ms=before_ms), *map(SeriesRange, devices)]
         days = pa.concat_tables(self.read_sums("daily", wanted) for wanted in asked)
-        is_gone = is_gone_by(devices, before_ms) | pc.field("source_id").isin(pa.array(sources, pa.int64()))
+        is_gone = is_gone_by(devices, before_ms, sources)
         removed = 0
         touched: set[tuple[Any, ...]] = set()
         for day in set(_series_days_of(days)):

@@ -10,7 +10,7 @@ a series-day pending before it changes the readings, so a crash never leaves sta
 
 import os
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
@@ -26,6 +26,7 @@ from roadpulse.core.days import DAY_MS, milliseconds, split_by
 from roadpulse.core.errors import StoreBusyError
 from roadpulse.core.files import replacing
 from roadpulse.core.schemas import TIME
+from roadpulse.core.spans import Span
 from roadpulse.storage.folder import parts
 from roadpulse.storage.series import ARRIVED, DAILY, LEVELS, SERIES_KEY, SUM_KEY, VALUES, SeriesRange, SeriesStore
 from roadpulse.storage.series_sums import (
@@ -127,11 +128,13 @@ class FolderSeries(SeriesStore):
         self._drop_series_days("hourly", "start", series_days)
 
     @override
-    def remove(self, devices: Collection[str] = (), before_ms: int = 0, sources: Collection[int] = ()) -> int:
+    def remove(
+        self, devices: Collection[str] = (), before_ms: int = 0, sources: Mapping[int, Span] | None = None
+    ) -> int:
         if not self._folder(READINGS).exists():
             return 0
         is_of_devices = pc.field("device_id").isin(pa.array(devices, pa.string()))
-        is_gone = is_gone_by(devices, before_ms) | pc.field("source_id").isin(pa.array(sources, pa.int64()))
+        is_gone = is_gone_by(devices, before_ms, sources)
         removed = 0
         with self.lock:
             for file in self._files(READINGS):

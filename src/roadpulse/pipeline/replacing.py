@@ -1,0 +1,208 @@
+"""Work out which stored rows the files of a run replace.
+
+A source that is read again replaces all of its own rows. A file that has changed replaces the rows of its earlier
+versions within the span of time that it now covers. Their other rows stay, so that a rolling export of the last week
+deletes no history. A log that was started anew under its old name replaces nothing.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from roadpulse.core.days import EVERY_DAY, DaySelection
+from roadpulse.core.schemas import LONG
+from roadpulse.core.spans import ALL_TIME, Span, span_of
+from roadpulse.pipeline.coverage import DayRows, count_of, extent_of, sum_by_day, without_strays
+from roadpulse.pipeline.reading_rows import begin_with_stored_reading, count_readings_only
+from roadpulse.pipeline.run import Run
+from roadpulse.pipeline.sources import StoredSource
+from roadpulse.spark.session import from_arrow
+
+NO_TIME = Span(0, -1)
+CLAIMS = pa.schema({"source_id": LONG, "new_id": LONG, "first_ms": LONG, "last_ms": LONG})
+
+
+class Claim(NamedTuple):
+    """A new source's claim on the rows that a stored one has in a span, or at a vehicle's and time of its own."""
+
+    old: StoredSource
+    new_id: int
+    span: Span
+
+
+class OldRows(NamedTuple):
+    """A stored source's rows on one day."""
+
+    is_in_span: bool
+    is_repeated: bool  # the new source has a row for that vehicle and time
+    sums: DayRows
+
+
+@dataclass
+class Replacement:
+    """What goes, and what is left of the sources that it goes from."""
+
+    claims: list[Claim] = field(default_factory=list)
+    gone: list[DayRows] = field(default_factory=list)  # of `raw`
+    gone_readings_only: int = 0
+    left: dict[int, StoredSource] = field(default_factory=dict)  # the earlier versions that keep some rows
+    without_rejects: set[int] = field(default_factory=set)  # the new version lists the rejects that are still there
+
+    @property
+    def rows(self) -> int:
+        """How many rows go."""
+        return count_of(self.gone) + self.gone_readings_only
+
+    def changed_days(self, new_days: Iterable[DayRows]) -> set[int]:
+        """The days on which the new rows say something else than those that go. A grown log changes only its end."""
+        before, after = _checksums(self.gone), _checksums(new_days)
+        return {day for day in before.keys() | after.keys() if before[day] != after[day]}
+
+    def spans_of_readings(self) -> dict[int, Span]:
+        """The readings that go, by their source."""
+        with_readings = (claim for claim in self.claims if claim.old.options.channels and claim.span != NO_TIME)
+        return {old.source_id: span if old.source_id in self.left else ALL_TIME for old, _, span in with_readings}
+
+    def without_gone(self, run: Run, stored_raw: DataFrame, new_raw: DataFrame) -> DataFrame:
+        """Those of some stored rows that stay."""
+        marked = _marked(run, self.claims, stored_raw, new_raw)
+        return marked.where(~F.col("is_in_span") & ~F.col("is_repeated")).select(*stored_raw.columns)
+
+
+def _checksums(days: Iterable[DayRows]) -> Counter[int]:
+    sums: Counter[int] = Counter()
+    for day in days:
+        sums[day.day] += day.checksum + day.rows
+    return sums
+
+
+def plan_replacement(
+    run: Run,
+    replaced_by: Mapping[int, Sequence[StoredSource]],
+    new_raw: DataFrame,
+    new_readings: DataFrame,
+    new_days: Mapping[int, Sequence[DayRows]],
+) -> Replacement:
+    """`replaced_by` has the stored versions of each new source, and `new_days` the days of its rows and readings."""
+    claims = [
+        claim for new_id, versions in replaced_by.items() for claim in _claims(new_id, versions, new_days[new_id])
+    ]
+    if not claims:
+        return Replacement()
+    old_rows = _old_rows(run, claims, new_raw)
+    restarted = _restarted_logs(run, claims, old_rows, new_readings, new_days)
+    claims = [
+        claim._replace(span=NO_TIME) if claim.new_id in restarted and claim.span != ALL_TIME else claim
+        for claim in claims
+    ]
+
+    plan = Replacement(claims)
+    in_part = {old.source_id: span for old, _, span in claims if old.readings_only and not span.holds(_span(old))}
+    gone_readings_only: Counter[int] = Counter()
+    if to_count := {key: span for key, span in in_part.items() if span != NO_TIME}:
+        gone_readings_only = count_readings_only(run, run.read("raw", _days_of(claims)), spans=to_count)
+    for old, _, span in claims:
+        gone = [rows.sums for rows in old_rows[old.source_id] if rows.is_repeated or _lies_in(rows, span)]
+        kept = [rows.sums for rows in old_rows[old.source_id] if not rows.is_repeated and not _lies_in(rows, span)]
+        readings_only = old.readings_only - gone_readings_only[old.source_id] if old.source_id in in_part else 0
+        readings_only = max(readings_only, 0)
+        plan.gone += gone
+        plan.gone_readings_only += old.readings_only - readings_only
+        if kept or readings_only:
+            plan.left[old.source_id] = old.left_with(count_of(kept), readings_only, extent_of(kept))
+        if gone or readings_only < old.readings_only or old.source_id not in plan.left:
+            plan.without_rejects.add(old.source_id)
+    return plan
+
+
+def _lies_in(rows: OldRows, span: Span) -> bool:
+    return rows.is_in_span and span != NO_TIME
+
+
+def _span(source: StoredSource) -> Span:
+    return source.span or NO_TIME
+
+
+def _claims(new_id: int, versions: Sequence[StoredSource], days: Sequence[DayRows]) -> list[Claim]:
+    """A version that lies wholly before or after the new one is not even read."""
+    extent = extent_of(days)
+    covered = extent_of(without_strays(days)) or NO_TIME
+    claims = []
+    for old in versions:
+        if old.source_id == new_id or old.span is None:
+            claims.append(Claim(old, new_id, ALL_TIME))
+        elif extent and extent.overlaps(old.span):
+            claims.append(Claim(old, new_id, covered))
+    return claims
+
+
+def _restarted_logs(
+    run: Run,
+    claims: Sequence[Claim],
+    old_rows: Mapping[int, list[OldRows]],
+    new_readings: DataFrame,
+    new_days: Mapping[int, Sequence[DayRows]],
+) -> set[int]:
+    claims_by_new_id = defaultdict(list)
+    for claim in claims:
+        if claim.span != ALL_TIME:
+            claims_by_new_id[claim.new_id].append(claim)
+    restarted = set()
+    sensors_first_ms = {}  # their rows are not in `raw`, so they have not been compared yet
+    for new_id, own in claims_by_new_id.items():
+        rows = [rows for claim in own for rows in old_rows[claim.old.source_id]]
+        old_span = span_of(rows.sums.span for rows in rows) or span_of(claim.old.span for claim in own) or NO_TIME
+        first_ms = own[0].span.first_ms
+        repeats = any(rows.is_repeated for rows in rows) if rows else first_ms == old_span.first_ms
+        if is_restarted(old_span, without_strays(new_days[new_id]), repeats_a_row=repeats):
+            restarted.add(new_id)
+            if any(claim.old.readings_only for claim in own):
+                sensors_first_ms[new_id] = first_ms
+    return restarted - begin_with_stored_reading(run, new_readings, sensors_first_ms)
+
+
+def is_restarted(old_span: Span, new_days: Sequence[DayRows], *, repeats_a_row: bool) -> bool:
+    """Whether a file is a new log under an old name: it repeats no row, and on average its rows are the later ones.
+
+    A tracker that was out of reach sends its rows late. They make a rotated log reach back into the one before it.
+    """
+    mean_ms = sum(day.rows * day.mean_ms for day in new_days) / count_of(new_days)
+    return not repeats_a_row and mean_ms > old_span.last_ms
+
+
+def _days_of(claims: Sequence[Claim]) -> DaySelection:
+    spans = [claim.old.span for claim in claims if claim.old.span]
+    return EVERY_DAY if ALL_TIME in spans else {day for span in spans for day in span.days}
+
+
+def _old_rows(run: Run, claims: Sequence[Claim], new_raw: DataFrame) -> dict[int, list[OldRows]]:
+    by_source = defaultdict(list)
+    if days := _days_of(claims):
+        claimed = run.read("raw", days).where(F.col("source_id").isin([claim.old.source_id for claim in claims]))
+        for row in sum_by_day(_marked(run, claims, claimed, new_raw), "is_in_span", "is_repeated", with_checksum=True):
+            by_source[row.source_id].append(OldRows(row.is_in_span, row.is_repeated, DayRows.of(row)))
+    return by_source
+
+
+def _marked(run: Run, claims: Sequence[Claim], stored_raw: DataFrame, new_raw: DataFrame) -> DataFrame:
+    """The stored rows, with the columns `is_in_span` and `is_repeated`. Both are false where there is no claim."""
+    rows = [(old.source_id, new_id, *span) for old, new_id, span in claims]
+    spans = from_arrow(run.spark, pa.table(list(zip(*rows, strict=True)), schema=CLAIMS))
+    marked = stored_raw.join(F.broadcast(spans), "source_id", "left")
+    is_in_span = F.coalesce(F.unix_millis("time").between(F.col("first_ms"), F.col("last_ms")), F.lit(False))
+    marked = marked.withColumn("is_in_span", is_in_span)
+    if all(claim.span == ALL_TIME for claim in claims):  # every row goes, so none needs to be compared
+        return marked.withColumn("is_repeated", F.col("is_in_span"))
+    keys = ["new_id", "vehicle_id", "time"]
+    new_keys = new_raw.withColumnRenamed("source_id", "new_id").select(*keys, F.lit(True).alias("is_repeated"))
+    return marked.join(new_keys.distinct(), keys, "left").fillna({"is_repeated": False})
+
+
+def superseded(source: StoredSource) -> StoredSource:
+    """The same source, as an earlier version of its file."""
+    return replace(source, superseded=True)

@@ -1,0 +1,68 @@
+"""Catch the last line of a log that was read while it was being written, and ends in the middle of a number.
+
+Many whole files end without a line break, so that alone proves nothing. The number must also be clearly shorter than
+those at the end of the lines above it.
+"""
+
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from roadpulse.readers.chunks import BrokenRow, Chunk
+
+TAIL_BYTES = 4096
+LEAST_LINES = 5  # above the last, to compare it with
+LEAST_LOST_DIGITS = 2  # a number may lack one digit by chance, as a zero that was not written
+LAST_NUMBER = re.compile(r"-?\d+(?:\.(\d*))?$")
+
+
+def cut_last_line(path: str) -> str | None:
+    """Return the file's last line if it seems to be cut short. A packed file cannot be read while it grows."""
+    if path.lower().endswith(".gz"):
+        return None
+    with open(path, "rb") as file:
+        file.seek(max(os.path.getsize(path) - TAIL_BYTES, 0))
+        *above, last = re.split(r"\r\n?|\n", file.read(TAIL_BYTES).decode(errors="replace"))
+    decimals = [_decimals(line) for line in above[1:]]  # the first is the header, or only the end of a line
+    if len(decimals) < LEAST_LINES or not LAST_NUMBER.search(last):
+        return None
+    return last if _decimals(last) <= np.percentile(decimals, 10, method="lower") - LEAST_LOST_DIGITS else None
+
+
+def _decimals(line: str) -> int:
+    number = LAST_NUMBER.search(line)
+    return len(number[1] or "") if number else 0
+
+
+def without_cut_line(path: str, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Yield the chunks, with the last row as a broken one if its position is cut short."""
+    line = cut_last_line(path)
+    if line is None:
+        yield from chunks
+        return
+    held: deque[Chunk] = deque()  # the last row is in one of the last chunks, as ragged rows come in their own
+    for chunk in chunks:
+        held.append(chunk)
+        if len(held) > 3:
+            yield held.popleft()
+    last_row = max((row for chunk in held for row in (*chunk.rows[-1:], *(b.row for b in chunk.broken))), default=0)
+    for chunk in held:
+        is_cut = len(chunk.rows) and chunk.rows[-1] == last_row and _ends_in_position(chunk, line)
+        yield _with_last_row_broken(chunk, line) if is_cut else chunk
+
+
+def _ends_in_position(chunk: Chunk, line: str) -> bool:
+    last_field = re.split(r"[,;|\s]", line)[-1]
+    return any(
+        chunk.columns[axis][-1].as_py().strip() == last_field for axis in ("lon", "lat") if axis in chunk.columns
+    )
+
+
+def _with_last_row_broken(chunk: Chunk, line: str) -> Chunk:
+    columns: dict[str, pa.Array] = {role: column[:-1] for role, column in chunk.columns.items()}
+    broken = [*chunk.broken, BrokenRow(int(chunk.rows[-1]), "cut_line", line)]
+    return chunk._replace(columns=columns, rows=chunk.rows[:-1], broken=broken)

@@ -136,7 +136,9 @@ def test_learned_times_differ_a_little_until_a_rebuild_and_routes_not_at_all(spa
 
 @pytest.mark.parametrize("either", ["folder", LONG_ON_CASSANDRA], indirect=True)
 def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command, request):
-    rows = joined([log(drive(*EAST, kmh=kmh), name) for name, kmh in (("gone-7", 18), ("gone-77", 36))]).assign(temp=1)
+    logs = [log(drive(*EAST, kmh=kmh), name) for name, kmh in (("gone-7", 18), ("gone-77", 36))]
+    under_the_same_id = log(drive((0, 5000), (1500, 5000), kmh=18, at=5), "gone-7")
+    rows = joined([*logs, under_the_same_id]).assign(temp=1)
     Path("log.csv").write_text(rows.to_csv(index=False) + "gone-7,never,1,1,1\ngone-77,never,1,1,1\ngone-7,short\n")
     options = "--store", either, "--channels", "temp", "--bin-width", "15min"
     command("run", "log.csv", "--map", "map.osm", *options)
@@ -144,8 +146,10 @@ def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command
     request.addfinalizer(watcher.store.close)
     watcher.poll()
     command("tours", "--store", either, "--tour-gap", "9min")  # which leaves the store without measures
+    assert "gone-7 [vehicle 2]" in set(in_store(either)("fixes").vehicle_id)
+    assert "so name 'gone-7'" in command("forget", "gone-7 [vehicle 2]", "--store", either).error
     assert "no vehicle 'gone'" in command("forget", "gone", "gone-7", "--store", either).error
-    assert f"{31 + 2 + 31} rows" in command("forget", "gone-7", "--store", either).out
+    assert f"{62 + 2 + 62} rows" in command("forget", "gone-7", "--store", either).out
     assert len(command("versions", "--store", either).out.split("Version")) == 2
     watcher.poll()
     assert (watcher.current().snapshot.number, watcher.current().snapshot.vehicles.max()) == (2, 1)

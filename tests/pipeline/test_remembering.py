@@ -125,23 +125,21 @@ def test_status_tells_the_dates_and_what_is_stale(store, command):
 
 
 @pytest.mark.parametrize(
-    ("edit", "has_csv"),
+    "edit",
     [
-        (lambda manifest: manifest.invalidate(MEASURE, {TUESDAY}), True),  # as after `run --no-report`
-        (lambda manifest: manifest.settings.take(Settings(weekend="sun")), True),
-        (lambda manifest: manifest.invalidate(CLEAN, {TUESDAY}), False),  # as after `ingest`
-        (lambda manifest: manifest.invalidate(PIVOT, {TUESDAY}), False),
+        lambda manifest: manifest.invalidate(MEASURE, {TUESDAY}),  # as after `run --no-report`
+        lambda manifest: manifest.settings.take(Settings(weekend="sun")),
+        lambda manifest: manifest.invalidate(CLEAN, {TUESDAY}),  # as after `ingest`
+        lambda manifest: manifest.invalidate(PIVOT, {TUESDAY}),
     ],
 )
-def test_no_answer_comes_from_stale_tables(store, command, tmp_path, edit, has_csv):
+def test_no_answer_comes_from_stale_tables(store, command, tmp_path, edit):
     change(store, edit)
-    for words in (["speeds"], ["bottlenecks"], ["places"], ["report"], ["export", "geojson", tmp_path / "a.geojson"]):
-        assert f"is stale, so the answer would be out of date; run `roadpulse run --store {store}`" in (
-            command(*words, "--store", store).error
-        )
+    exports = [["export", kind, tmp_path / f"speeds.{kind}"] for kind in ("geojson", "csv")]
+    for words in (["speeds"], ["bottlenecks"], ["places"], ["report"], *exports):
+        assert f"out of date; run `roadpulse run --store {store}`" in command(*words, "--store", store).error
     with pytest.raises(StoreError, match="is stale"):
         roadpulse.compare(store, "2024-03-05", "2024-03-09")
-    assert (command("export", "csv", tmp_path / "a.csv", "--store", store).code == 0) == has_csv
 
 
 def test_live_messages_stop_no_answer_but_it_says_that_it_lacks_them(store, command):

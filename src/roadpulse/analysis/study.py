@@ -18,7 +18,7 @@ from roadpulse.core.errors import LaggingAnswerWarning, SettingsError
 from roadpulse.core.periods import DAY_KINDS, Cell, cells_of, weekend_of
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
-from roadpulse.core.stages import MEASURE, ROADS, AnyStage
+from roadpulse.core.stages import MEASURE, ROADS
 from roadpulse.core.values import did_you_mean
 from roadpulse.core.window import Window
 from roadpulse.storage.base import Store, WantedValues
@@ -103,16 +103,16 @@ def _warn(message: str) -> None:
 
 
 @contextmanager
-def open_study(settings: Settings, stage: AnyStage = MEASURE, tell: Callable[[str], None] = _warn) -> Iterator[Study]:
-    """The study of the store that the settings name, which must be current up to `stage`. It is closed on leaving.
+def open_study(settings: Settings, tell: Callable[[str], None] = _warn) -> Iterator[Study]:
+    """The study of the store that the settings name, which must be current. It is closed on leaving.
 
     Live messages never cease, so those that still wait are no reason to refuse. `tell` hears of them.
     """
     with closing(open_store(settings)) as store:
         manifest = store.manifest()
-        manifest.require_current(stage)
-        if manifest.awaits_live_rows(stage):
-            tell(f"This answer lacks the messages that have come since the last {stage.name}; a run takes them in.")
+        manifest.require_current(MEASURE)
+        if manifest.awaits_live_rows(MEASURE):
+            tell("This answer lacks the messages that have come since the store was measured; a run takes them in.")
         yield Study(store, manifest, manifest.settings.fill(settings))
 
 

@@ -21,7 +21,7 @@ from roadpulse.analysis.study import open_study
 from roadpulse.core.periods import ALL_DAYS, WHOLE_DAY
 from roadpulse.core.settings import Settings
 from roadpulse.core.values import parse_count, parse_dates, parse_point
-from roadpulse.publish.exports import export_file, stage_behind
+from roadpulse.publish.exports import export_file
 from roadpulse.publish.summary import ExportSummary
 
 Where = str | Path
@@ -113,7 +113,7 @@ def export(
     Example:
         roadpulse.export("out", "gpkg", "speeds.gpkg", period="hours")
     """
-    with open_study(Settings.load(store=store, **settings), stage_behind(kind)) as study:
+    with open_study(Settings.load(store=store, **settings)) as study:
         summary = export_file(study, kind, Path(path), days, period, by, zoom)
     warn_if_empty(summary.get("why_empty"))
     return summary

@@ -86,7 +86,7 @@ def _answer(ask: Callable[..., "pd.DataFrame"], options: Namespace, settings: Se
     notes: list[str] = []
 
     def answer() -> "pd.DataFrame":
-        with open_study(settings, tell=progress.tell) as study:
+        with open_study(settings, progress.tell) as study:
             rows = ask(study, options)
         reason = reason_of(rows)
         notes.extend([reason] if reason else _footnotes(options, study.settings))
@@ -155,8 +155,8 @@ def _export(options: Namespace, settings: Settings, progress: Progress) -> Lines
 
         return describe_export(export_to_search(options.place, settings, progress, objects_file=options.output))
     from roadpulse.analysis.study import open_study
-    from roadpulse.publish.exports import export_file, stage_behind
+    from roadpulse.publish.exports import export_file
 
-    with open_study(settings, stage_behind(options.target), progress.tell) as study:
+    with open_study(settings, progress.tell) as study:
         choice = options.days, options.period, options.by, options.zoom
         return describe_export(export_file(study, options.target, Path(options.place), *choice))

@@ -1,5 +1,6 @@
 """`roadpulse forget`: take vehicles, or all before a date, out of every table, and keep them out."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from roadpulse.core.progress import Progress
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import INGEST, MEASURE
+from roadpulse.core.vehicles import NUMBER_SUFFIX
 from roadpulse.core.window import Window
 from roadpulse.pipeline.coverage import DayRows, count_of, extent_of, sum_by_day
 from roadpulse.pipeline.ingesting import count_rows, write_sources
@@ -130,7 +132,9 @@ def _check_known(run: Run, raw: DataFrame, vehicles: Sequence[str]) -> None:
     if live := run.store.live:
         unknown = {vehicle for vehicle in unknown if not len(live.series.read_sums("daily", SeriesRange(vehicle)))}
     if unknown:
-        raise StoreError(f"{run.store.name} has no vehicle {min(unknown)!r}, so nothing was forgotten.")
+        logged_id = re.sub(NUMBER_SUFFIX, "", min(unknown))
+        hint = f"; all that share an id go together, so name {logged_id!r}" if logged_id != min(unknown) else ""
+        raise StoreError(f"{run.store.name} has no vehicle {min(unknown)!r}, so nothing was forgotten{hint}.")
 
 
 def _sources_left(

@@ -15,17 +15,12 @@ from roadpulse.analysis.study import Study
 from roadpulse.core.errors import SettingsError, StoreError
 from roadpulse.core.files import output_file
 from roadpulse.core.periods import ALL_DAYS, HOUR_NAMES, WHOLE_DAY
-from roadpulse.core.stages import MEASURE, PIVOT, AnyStage
+from roadpulse.core.stages import PIVOT
 from roadpulse.publish.summary import ExportSummary
 from roadpulse.publish.tabular import write_table
 
 FILE_FORMATS = ("geoparquet", "gpkg", "geojson", "csv", "osrm")
 SLOWEST_OSRM_KMH = 1  # zero would close the road
-
-
-def stage_behind(kind: str) -> AnyStage:
-    """The last stage whose tables that kind of file is made from."""
-    return PIVOT if kind == "csv" else MEASURE
 
 
 def export_file(study: Study, kind: str, file: Path, days: str, period: str, by: str, zoom: int) -> ExportSummary:

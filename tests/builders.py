@@ -86,9 +86,10 @@ TOWN = (
     street()
     .way("Eastbound", (0, 1000), (1500, 1000), (3000, 1000), oneway="yes", highway="primary")
     .way("Westbound", (3000, 1020), (1500, 1020), (0, 1020), oneway="yes", highway="primary")
-    .way("Turn", (0, 1020), (0, 1000)).way("Turn", (3000, 1000), (3000, 1020))
+    .way("West turn", (0, 1020), (0, 1000)).way("Turn", (3000, 1000), (3000, 1020))
     .way("Service", (1500, 1000), (1500, 985), (2400, 985))
     .way("West", (0, 2000), (720, 2000)).way("East", (780, 2000), (1500, 2000))
+    .restrict("no_left_turn", "Westbound", (0, 1020), "West turn")
 )  # fmt: skip
 
 

@@ -59,15 +59,31 @@ def test_an_unroutable_leg_costs_only_itself_and_is_counted(match, graphhopper):
     assert (seconds_of(breaks.start), seconds_of(breaks.end), breaks.reason.tolist()) == ([70], [80], ["no_route"])
 
 
-def test_a_point_beyond_the_servers_map_costs_only_its_legs(match, graphhopper):
-    wider = Sketch()
+def test_both_routers_keep_to_a_turn_restriction(match, graphhopper):
+    rows = log([(0, 900, 1020), (40, 500, 1020), (80, 100, 1020), (90, 0, 1010), (130, 400, 1000), (170, 800, 1000)])
+    for router in (None, GraphHopper(graphhopper)):
+        assert len(match(TOWN, rows, router=router).breaks) == 1
+
+
+def copy_of_town():
+    sketch = Sketch()
     for nodes, about in TOWN.ways:
-        wider.way(
+        sketch.way(
             about["name"],
             *(list(TOWN.nodes)[node - 1] for node in nodes),
             **{k: v for k, v in about.items() if k != "name"},
         )
-    wider.way("Beyond", (0, 0), (-300, 0))
+    return sketch
+
+
+def test_the_server_is_not_sent_to_a_road_that_is_closed_to_its_vehicle(match, graphhopper):
+    sketch = copy_of_town().way("Busway", (0, 1012), (3000, 1012), highway="busway")
+    result = match(sketch, log(drive((100, 1008), (2900, 1008), every=30)), router=GraphHopper(graphhopper))
+    assert result.names == ["Eastbound"] * 2
+
+
+def test_a_point_beyond_the_servers_map_costs_only_its_legs(match, graphhopper):
+    wider = copy_of_town().way("Beyond", (0, 0), (-300, 0))
     result = match(wider, log(drive((-250, 0), (1450, 0))), router=GraphHopper(graphhopper))
     assert (result.names, result.counts) == (["A", "B", "C"], {"matched": 15, "no_route": 3})
 

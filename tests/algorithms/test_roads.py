@@ -1,3 +1,5 @@
+import bz2
+import gzip
 import re
 
 import numpy as np
@@ -6,7 +8,6 @@ import pytest
 
 import roadpulse
 from roadpulse.algorithms.matching.candidates import distances_to_road
-from roadpulse.algorithms.roads.tags import read_road
 from roadpulse.core.errors import MapError
 
 from builders import Sketch, degrees, street
@@ -27,35 +28,42 @@ def test_ways_are_cut_at_junctions_only(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tags", "directions"),
+    ("tags", "kmh"),
     [
-        ({}, (True, True)),
-        ({"oneway": "yes"}, (True, False)),
-        ({"oneway": "-1"}, (False, True)),
-        ({"junction": "roundabout"}, (True, False)),
-        ({"highway": "motorway"}, (True, False)),
-        ({"highway": "motorway", "oneway": "no"}, (True, True)),
-        ({"oneway": "yes", "oneway:bicycle": "no"}, (True, False)),
-        ({"motor_vehicle:backward": "no"}, (True, False)),
-        ({"access": "no", "motorcar": "yes"}, (True, True)),
-        ({"access": "destination"}, (True, True)),
-        ({"access": "private"}, None),
-        ({"access": "yes", "motor_vehicle": "no"}, None),
-        ({"highway": "construction"}, None),
-        ({"highway": "service", "area": "yes"}, None),
+        ({"maxspeed": "50"}, 50),
+        ({"maxspeed": "30 mph"}, 48.28),
+        ({"maxspeed": "DE:zone30"}, 30),
+        ({"maxspeed": "GB:zone20"}, 32.19),
+        ({"maxspeed": "DE:urban"}, 50),
+        ({"maxspeed": "GB:nsl_single"}, 96.56),
+        ({"maxspeed:type": "sign", "source:maxspeed": "RU:urban"}, 60),
+        ({"maxspeed": "30", "maxspeed:type": "IT:urban"}, 30),
+        ({"zone:maxspeed": "FR:30"}, 30),
+        ({"maxspeed": "none", "source:maxspeed": "DE:rural"}, np.nan),
+        ({"maxspeed": "XX:urban"}, np.nan),
+        ({"maxspeed": "0"}, np.nan),
     ],
 )
-def test_directions_and_access(tags, directions):
-    road = read_road({"highway": "residential"} | tags)
-    assert (road and (road.forward, road.backward)) == directions
+def test_speed_limits(tmp_path, tags, kmh):
+    limits = table(street(**tags).save(tmp_path / "m.osm")).limit_kmh
+    assert limits.tolist() == pytest.approx([kmh] * 6, nan_ok=True)
 
 
 @pytest.mark.parametrize(
-    ("text", "kmh"), [("50", 50), ("30 mph", 48.28), ("DE:zone30", 30), ("none", np.nan), ("0", np.nan)]
+    ("direction", "has_side_road", "stopped"),
+    [
+        (None, False, [[1, 2], [3, 2]]),
+        ("forward", False, [[1, 2]]),
+        ("backward", False, [[3, 2]]),
+        ("forward", True, [[1, 2], [3, 2], [5, 2]]),
+    ],
 )
-def test_speed_limits(tmp_path, text, kmh):
-    limits = table(street(maxspeed=text).save(tmp_path / "m.osm")).limit_kmh
-    assert limits.tolist() == pytest.approx([kmh] * 6, nan_ok=True)
+def test_traffic_lights_stop_the_direction_that_they_face(tmp_path, direction, has_side_road, stopped):
+    sketch = street().way("Side", (500, 0), (500, 99)) if has_side_road else street()
+    sketch.node((500, 0), highway="traffic_signals", **{"traffic_signals:direction": direction or "both"})
+    path = sketch.save(tmp_path / "m.osm")
+    has_signal = roadpulse.load_roads(path).labels.signal > 0
+    assert sorted(ids.tolist() for ids in table(path).node_ids[has_signal]) == stopped
 
 
 @pytest.mark.parametrize(
@@ -126,6 +134,31 @@ def test_pbf_and_files_from_editors_give_the_same_roads(tmp_path):
     assert table(tmp_path / "drawn.osm").length_m.tolist() == pytest.approx([500] * 6, abs=0.02)
 
 
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress])
+def test_a_download_from_overpass_is_read_under_any_name_unless_it_was_broken_off(tmp_path, pack):
+    whole = street().save(tmp_path / "m.osm")
+    (tmp_path / "map").write_bytes(pack(whole.read_bytes()))
+    assert node_lists(tmp_path / "map") == node_lists(whole)
+    remark = b'<remark> runtime error: Query timed out in "print" at line 2 after 26 seconds. </remark></osm>'
+    (tmp_path / "map").write_bytes(pack(whole.read_bytes().replace(b"</osm>", remark)))
+    with pytest.raises(MapError, match=r"only a part of the map.*timed out"):
+        roadpulse.load_roads(tmp_path / "map")
+
+
+def test_positions_may_stand_on_the_ways_as_overpass_writes_them(tmp_path):
+    whole = street().restrict("no_straight_on", "A", (500, 0), "B").save(tmp_path / "m.osm")
+    text = whole.read_text()
+    for node, position in re.findall(r'<node id="(\d+)" (lon="[^>]*)>', text):
+        text = text.replace(f'<nd ref="{node}"/>', f'<nd ref="{node}" {position}/>')
+    bounds = '<bounds minlat="38.74" minlon="-9.15" maxlat="38.75" maxlon="-9.13"/>'
+    text = re.sub(r"(<(way|relation) id=[^>]*>)", rf"\1{bounds}", re.sub(r"<node .*\n", "", text))
+    text = re.sub(r'(<member type="way"[^>]*)/>', r'\1><nd lat="38.74" lon="-9.15"/></member>', text)
+    (tmp_path / "interpreter").write_text(text)
+    assert table(tmp_path / "interpreter").geometry.equals(table(whole).geometry)
+    turns = [roadpulse.load_roads(path).graph.turn_edge.tolist() for path in (whole, tmp_path / "interpreter")]
+    assert turns[0] == turns[1]
+
+
 def test_a_map_is_built_once_and_again_when_it_changes(tmp_path):
     path = street().save(tmp_path / "m.osm")
     first = roadpulse.load_roads(path)
@@ -141,6 +174,7 @@ def test_a_map_is_built_once_and_again_when_it_changes(tmp_path):
         ("m.osm.pbf", "not a map", "not a whole OpenStreetMap file"),
         ("m.osm", '<osm version="0.6"><node id="1"', "not a whole OpenStreetMap file"),
         ("m.txt", "words", "not a whole OpenStreetMap file"),
+        ("map", '{"version": 0.6, "elements": []}', "is JSON"),
         ("m.osm", '<osm version="0.6"></osm>', "no roads"),
     ],
 )

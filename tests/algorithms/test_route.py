@@ -193,7 +193,7 @@ def test_driving_against_a_one_way_gives_a_break_and_no_detour(match):
     assert result.traversals.kmh.tolist() == exactly([36, 36])
 
 
-@pytest.mark.parametrize("bottom", [{"highway": "construction"}, {"access": "private"}])
+@pytest.mark.parametrize("bottom", [{"highway": "construction"}, {"access": "no"}])
 def test_a_road_that_the_map_lacks_credits_no_other_and_is_listed(match, bottom):
     result = match(block(**bottom), log(drive((-500, 0), (900, 0), kmh=18, every=20)))
     assert result.names == ["In", "Out"]

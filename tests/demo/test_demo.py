@@ -13,7 +13,7 @@ def test_the_demo_runs_anywhere_and_shows_its_rush_hour(spark, tiny, command):
     sums = pd.read_parquet("roadpulse-demo/segment_hours").groupby("hour")[["distance_m", "time_s"]].sum()
     speed = sums.distance_m / sums.time_s
     assert speed[8] < 0.8 * speed[12]
-    assert len(roadpulse.places("roadpulse-demo").query("stops > 30")) == 2, "two of the three stands adjoin"
+    assert len(roadpulse.places("roadpulse-demo").query("stops > 30")) == 3, "the three stands"
     assert set(pd.read_parquet("roadpulse-demo/stops").kind) >= {"standstill"}
     assert "holds another fleet" in command("demo", "--seed", 2).error
 

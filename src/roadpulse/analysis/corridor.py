@@ -75,7 +75,7 @@ def _find_corridor(study: Study, origin: Point, destination: Point, days: str) -
 
 def _plan(study: Study, origin: Point, destination: Point, days: str) -> pd.DataFrame:
     """The quickest route on the whole day's speeds: each step's segment, metres and usual seconds."""
-    graph = study.roads.graph
+    graph = study.roads.lawful_graph
     ids = study.roads.labels.segment_id
     usual_kmh = study.measures(days, [WHOLE_DAY]).set_index("segment_id").speed_kmh.reindex(ids).to_numpy()
     planner = Planner(graph, 3.6 * graph.length_m / np.where(usual_kmh > 0, usual_kmh, np.nan))

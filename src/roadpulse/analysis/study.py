@@ -18,7 +18,7 @@ from roadpulse.core.errors import LaggingAnswerWarning, SettingsError
 from roadpulse.core.periods import DAY_KINDS, Cell, cells_of, weekend_of
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
-from roadpulse.core.stages import MEASURE, ROADS
+from roadpulse.core.stages import MEASURE, ROADS, ROUTE
 from roadpulse.core.values import did_you_mean
 from roadpulse.core.window import Window
 from roadpulse.storage.base import Store, WantedValues
@@ -54,10 +54,15 @@ class Study:
         """The store's copy of the OpenStreetMap file."""
         return self.store.files.get(self.manifest.require(ROADS).result.map_file)
 
+    @property
+    def vehicle(self) -> str:
+        """The kind of vehicle that the fleet was routed as."""
+        return self.manifest.require(ROUTE).parameters.vehicle
+
     @cached_property
     def roads(self) -> Roads:
-        """The map, ready for routing."""
-        return load_roads(self.map_file)
+        """The map, ready for routing the fleet's kind of vehicle."""
+        return load_roads(self.map_file, self.vehicle, version=self.manifest.require(ROADS).version)
 
     def public(self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues) -> pa.Table:
         """The wanted rows of a table that may be shown under --min-vehicles."""

@@ -64,6 +64,7 @@ def add_commands(commands: Any) -> None:
     )
     for side in ("old", "new"):
         crosswalk.add_argument(side, type=Path, metavar=f"{side.upper()}_MAP")
+    crosswalk.add_argument("--from-release", choices=["0.1.0"], help="take the old map's ids as that release had them")
 
 
 @contextmanager
@@ -175,7 +176,9 @@ def _rollback(options: Namespace, settings: Settings, _: Progress) -> str:
 
 
 def _crosswalk(options: Namespace, _: Settings, __: Progress) -> str:
+    from roadpulse.algorithms.roads import format_1
     from roadpulse.algorithms.roads.loading import load_roads
     from roadpulse.analysis.crosswalk import crosswalk
 
-    return show_table(options, lambda: crosswalk(load_roads(options.old), load_roads(options.new)))
+    old = load_roads(options.old, version=format_1.ROADS_VERSION) if options.from_release else load_roads(options.old)
+    return show_table(options, lambda: crosswalk(old, load_roads(options.new)))

@@ -2,7 +2,8 @@
 graphhopper:
   datareader.file: $map
   graph.location: $graph
-  profiles: [{name: car, custom_model_files: [car.json]}]
+  # Without turn_costs, the server ignores turn restrictions.
+  profiles: [{name: car, custom_model_files: [car.json], turn_costs: {vehicle_types: [motorcar, motor_vehicle]}}]
   profiles_ch: [{profile: car}]
   # Routes are mapped back to segments by way id and by their unsimplified shape.
   graph.encoded_values: car_access, car_average_speed, road_access, osm_way_id

@@ -38,6 +38,7 @@ _COLUMNS = {
     "segments": {
         "segment_id": LONG, "way_id": LONG, "node_ids": pa.list_(LONG), "name": TEXT, "road_class": TEXT,
         "length_m": REAL, "limit_kmh": REAL, "free_kmh": REAL, **_PLACE, "geometry": pa.binary(),
+        "access": TEXT, "open_to": TEXT, "bus_lane": FLAG,
     },
     "traversals": {
         **_TOUR, "segment_id": LONG, "enter": TIME, "exit": TIME, "fraction": REAL, "distance_m": REAL,

@@ -29,6 +29,7 @@ from roadpulse.core.values import (
     parse_url,
     parse_zone,
 )  # fmt: skip
+from roadpulse.core.vehicle_kinds import CAR, VEHICLES
 
 DATED = "ingest clean pivot measure"  # the jobs that take --from and --to
 DATE_NAMES = {"from": "from_date", "to": "to_date"}  # `from` cannot be the name of a field
@@ -153,6 +154,9 @@ class Settings:
         None, parse_text, "FILE", f"{DATED} roads tours route report", "save run.json here too"
     )
 
+    vehicle: str = option(
+        CAR, one_of(*VEHICLES), "|".join(VEHICLES), "route", "says which roads the fleet may use (default: car)"
+    )
     router: str = option(
         "builtin", one_of("builtin", "graphhopper"), "builtin|graphhopper", "route forget", "(default: builtin)"
     )

@@ -9,6 +9,7 @@ from datetime import date, timedelta
 from typing import Any, Generic, TypeVar
 
 from roadpulse.core import stage_results as results
+from roadpulse.core.vehicle_kinds import CAR
 
 
 @dataclass
@@ -45,11 +46,12 @@ class ToursParameters(Parameters):
 
 @dataclass
 class RouteParameters(Parameters):
-    """Who finds the roads, and how time is shared along them."""
+    """Who finds the roads and for what vehicle, and how time is shared along them."""
 
     router: str
     sharing: str
     graphhopper_profile: str | None
+    vehicle: str = CAR  # as in every store of format 1
 
     def __post_init__(self) -> None:
         if self.router != "graphhopper":

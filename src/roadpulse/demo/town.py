@@ -12,11 +12,13 @@ import numpy as np
 from scipy.sparse import csgraph, csr_array
 from scipy.spatial import KDTree
 
+from roadpulse.algorithms.roads.access import Right
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.algorithms.roads.tags import ROAD_CLASSES
 from roadpulse.core.compiled import Array
 from roadpulse.core.errors import MapError
 from roadpulse.core.values import did_you_mean
+from roadpulse.core.vehicle_kinds import CAR, VEHICLES
 
 RUSH_HOURS = (8.25, 16.75)  # the local hours of the two peaks
 RUSH_WIDTH_H = 1.0
@@ -152,7 +154,7 @@ def _segments_of(roads: Roads, street: str) -> set[int]:
 
 def _core_network(roads: Roads) -> tuple[Array, csr_array]:
     """Return central edges that can all reach each other, and the seconds from the end of one to that of the next."""
-    graph = roads.graph
+    graph = roads.lawful_graph
     is_u_turn = graph.turn_cost_s < 0
     seconds = graph.cost_s[graph.edge_segment[graph.turn_edge]] + np.where(is_u_turn, U_TURN_S, graph.turn_cost_s)
     size = len(graph.edge_segment)
@@ -162,7 +164,8 @@ def _core_network(roads: Roads) -> tuple[Array, csr_array]:
         _, component = csgraph.connected_components(turns[edges][:, edges], connection="strong")
         return edges[component == np.bincount(component).argmax()]
 
-    edges = largest_component(np.arange(size))
+    is_public = roads.labels.rights[:, VEHICLES.index(CAR)] == Right.YES
+    edges = largest_component(np.flatnonzero(is_public[graph.edge_segment]))
     xyz = graph.start_xyz[graph.edge_segment[edges]]
     from_middle_m = np.linalg.norm(xyz - np.median(xyz, axis=0), axis=1)
     central = np.argsort(from_middle_m, kind="stable")[:TOWN_EDGES]

@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from roadpulse.algorithms.matching.graphhopper.router import GraphHopper
 from roadpulse.algorithms.matching.matcher import Matcher
 from roadpulse.algorithms.matching.paths import Router
+from roadpulse.algorithms.roads.map_files import map_format
 from roadpulse.algorithms.timing.delay_profile import DelayProfile
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.settings import Settings
@@ -39,8 +40,7 @@ def router_of(settings: Settings) -> Router:
 def roads(run: Run, _: DaySelection) -> Outcome[RoadsResult]:
     """Write the map's segments, and keep a copy of the map so that later runs need no --map."""
     run.write("segments", segments(run.spark, run.network))
-    ending = "".join(run.map_file.suffixes[-2:])  # osmium tells the format by it
-    name = f"map-{run.map_digest}{ending}"
+    name = f"map-{run.map_digest}.{map_format(run.map_file)}"  # osmium tells the format by the ending
     run.store.files.put(name, run.map_file)
     return Outcome(EVERY_DAY, RoadsResult(segments=len(run.network), map_file=name))
 

@@ -106,7 +106,7 @@ class Run(ExitStack):
         map_file = self.map_file
         log.info("The map is %s.", map_file)
         with self.step(ROADS.name, "Reading the map"):
-            return load_roads(map_file)
+            return load_roads(map_file, self.settings.vehicle)
 
     @property
     def zone(self) -> str | None:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from roadpulse.algorithms.roads.tags import KMH_PER_UNIT
+from roadpulse.algorithms.roads.speed_limits import KMH_PER_UNIT
 from roadpulse.analysis.empty import reason_of, too_few_vehicles, why_no_speeds
 from roadpulse.analysis.privacy import PublicBins, is_public, privacy_columns
 from roadpulse.analysis.speeds import speeds
@@ -16,11 +16,11 @@ from roadpulse.core.errors import SettingsError, StoreError
 from roadpulse.core.files import output_file
 from roadpulse.core.periods import ALL_DAYS, HOUR_NAMES, WHOLE_DAY
 from roadpulse.core.stages import PIVOT
+from roadpulse.publish.osrm import osrm_speeds
 from roadpulse.publish.summary import ExportSummary
 from roadpulse.publish.tabular import write_table
 
 FILE_FORMATS = ("geoparquet", "gpkg", "geojson", "csv", "osrm")
-SLOWEST_OSRM_KMH = 1  # zero would close the road
 
 
 def export_file(study: Study, kind: str, file: Path, days: str, period: str, by: str, zoom: int) -> ExportSummary:
@@ -86,17 +86,9 @@ def _write_uber(study: Study, file: Path) -> tuple[int, int, int]:
 
 
 def _write_osrm(study: Study, found: pd.DataFrame, file: Path) -> int:
-    """OSRM heeds only pairs of neighbouring nodes."""
     if found.period.nunique() > 1:
         raise SettingsError("A speed file holds one period; choose it with --hour or --period.")
-    found = found[found.speed_kmh.notna()]
-    kmh = found.speed_kmh.clip(SLOWEST_OSRM_KMH).round().astype(int)
-    pairs = {
-        pair: speed
-        for nodes, speed in zip(study.segments.node_ids[found.segment_id], kmh, strict=True)
-        for pair in zip(nodes.tolist(), nodes[1:].tolist(), strict=False)
-        if min(pair) > 0  # OSRM refuses a file that names a node which an editor drew
-    }
+    pairs = osrm_speeds(found.set_index("segment_id").speed_kmh, study.segments, study.vehicle)
     with output_file(file) as draft:
         draft.write_text("".join(f"{start},{end},{speed}\n" for (start, end), speed in pairs.items()))
     return len(pairs)

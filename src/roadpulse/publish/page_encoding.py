@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from roadpulse.algorithms.roads.tags import KMH_PER_UNIT
+from roadpulse.algorithms.roads.speed_limits import KMH_PER_UNIT
 from roadpulse.core.compiled import Array
 
 # A speed's code is one of these reasons for having none, or else its place in SPEED_OF_CODE. A withheld cell and one

@@ -10,6 +10,7 @@ import numpy as np
 import osmium
 import pandas as pd
 
+from roadpulse.algorithms.roads.map_files import open_map
 from roadpulse.core.compiled import Array
 
 # Such as name, alt_name, name:fi, official_name:en, ref and int_ref; but not name:etymology or destination:ref.
@@ -92,7 +93,8 @@ def _read_names(map_file: Path, way_ids: set[int]) -> dict[int, _WayNames]:
     names: dict[int, _WayNames] = defaultdict(_WayNames)
     if not way_ids:
         return names
-    ways: Any = osmium.FileProcessor(map_file, osmium.osm.WAY).with_filter(osmium.filter.KeyFilter("name", "ref"))
+    ways: Any = osmium.FileProcessor(open_map(map_file), osmium.osm.WAY)
+    ways = ways.with_filter(osmium.filter.KeyFilter("name", "ref"))
     if min(way_ids) > 0:  # osmium's filter cannot hold the negative ids that editors give to new ways
         ways = ways.with_filter(osmium.filter.IdFilter(way_ids))
     spellings: dict[str, str] = {}  # "A20" and "A 20" are one road, which keeps the spelling that comes first

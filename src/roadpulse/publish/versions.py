@@ -36,6 +36,7 @@ def add_version(study: Study) -> None:
         number=manifest.history.last_version + 1,
         made=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         map_digest=roads.parameters.map_digest,
+        roads_version=roads.version,
         timezone=study.zone,
         weekend=study.measured_with.weekend,
         threshold_s=manifest.require(TOURS).result.threshold_s,

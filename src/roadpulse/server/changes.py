@@ -26,7 +26,7 @@ def changes_between(old: Snapshot | None, new: Snapshot) -> pd.Series:
 
     old_ids = old.roads.labels.segment_id
     is_gone = has_moved = np.zeros(len(old_ids), bool)
-    if old.version.map_digest != new.version.map_digest:
+    if not old.version.has_same_segments(new.version):
         is_gone, has_moved = changed_segments(old.roads, new.roads)
 
     ids_by_kind = {  # a segment takes the first kind that applies

@@ -39,7 +39,8 @@ Answer = dict[str, Any]  # in the shape of a class in `models`
 class Snapshot:
     """A version's map and speeds. No answer shows a cell whose anonymity is under `min_vehicles`.
 
-    A segment is an index into the map, a row an index into the speeds, and `lookup` explains cells.
+    A segment is an index into the map, a row an index into the speeds, and `lookup` explains cells. Lookups and
+    journeys keep to the roads that a car may use, whatever the fleet was.
 
     Example:
         snapshot = Snapshot(store, version, min_vehicles=3)
@@ -58,7 +59,7 @@ class Snapshot:
         self.vehicles = arrays["vehicles"]
         self.anonymity = arrays.get("anonymity", self.vehicles)  # a version of store format 1 has none
 
-        self.roads = load_roads(checked_file(store, version, version.map_file))
+        self.roads = load_roads(checked_file(store, version, version.map_file), version=version.roads_version)
         self.zone = ZoneInfo(version.timezone)
         self.weekend = set(weekend_of(version.weekend))
         labels = self.roads.labels
@@ -86,7 +87,7 @@ class Snapshot:
 
         A query is a row of longitude, latitude and heading, in degrees. Its heading may be NaN.
         """
-        found = find_segments(self.roads.graph, queries, REACH_M, WIDEST_TURN_DEG)
+        found = find_segments(self.roads.lawful_graph, queries, REACH_M, WIDEST_TURN_DEG)
         tables = self.row_of, self.roads.labels.segment_id, self.name_of, self.speed, self.passes, self.vehicles
         rows = read_speeds(found, np.array(cells, np.int64), *tables, self.anonymity, self.min_vehicles)
         answers: list[Answer | None] = []
@@ -195,4 +196,4 @@ class Snapshot:
     def _planner(self, cell: int) -> Planner:
         kmh, _ = self._usual_kmh(self.row_of, cell)
         seconds = 3.6 * self.roads.graph.length_m / kmh
-        return Planner(self.roads.graph, seconds)
+        return Planner(self.roads.lawful_graph, seconds)

@@ -7,6 +7,7 @@ import shutil
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -15,6 +16,7 @@ from typing import Any
 import requests
 
 from roadpulse.algorithms.roads.loading import map_digest
+from roadpulse.algorithms.roads.map_files import map_format
 from roadpulse.core.errors import SettingsError, SetupError
 from roadpulse.spark.java import java_command
 from roadpulse.stack.maven import Artifact, fetch
@@ -105,10 +107,15 @@ def graphhopper(place: ServerSetup) -> Launch:
     if not place.map:
         raise SettingsError("GraphHopper needs its roads: give --map FILE, or leave it out with --only.")
     # GraphHopper would load an earlier map's graph without a word, so each map has its own folder.
-    graph = place.folder / f"graph-{map_digest(place.map)[:16]}"
+    # It refuses the graph of an earlier profile, so each release has too.
+    graph = place.folder / f"graph-{map_digest(place.map)[:16]}-{version('roadpulse')}"
     for earlier in set(place.folder.glob("graph-*")) - {graph}:
         shutil.rmtree(earlier)
-    settings = place.write_settings("graphhopper.yml", place.folder / "graphhopper.yml", map=place.map, graph=graph)
+    # It also needs the right ending on a map's name, which a download from Overpass lacks.
+    named_map = place.folder / f"map.{map_format(place.map)}"
+    named_map.unlink(missing_ok=True)
+    named_map.symlink_to(place.map.resolve())
+    settings = place.write_settings("graphhopper.yml", place.folder / "graphhopper.yml", map=named_map, graph=graph)
     return Launch([str(java_command()), "-jar", *fetch(GRAPHHOPPER), "server", settings], place.answers_at("/info"))
 
 

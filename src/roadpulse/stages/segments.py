@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,13 @@ import pyarrow.compute as pc
 import shapely
 from pyspark.sql import DataFrame, SparkSession
 
+from roadpulse.algorithms.roads.access import LEAST_LAWFUL, Right
 from roadpulse.algorithms.roads.network import Roads, open_roads
 from roadpulse.algorithms.roads.tags import ROAD_CLASSES
 from roadpulse.core.arrays import firsts, ranges
 from roadpulse.core.compiled import Array
 from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.vehicle_kinds import CAR, VEHICLES
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.shipping import Shipped, ship
 
@@ -23,7 +26,7 @@ KMH_PER_MPS = 3.6
 
 
 def segments(spark: SparkSession, roads: Roads) -> DataFrame:
-    """Return a row for each road between two junctions, in each direction that cars may drive.
+    """Return a row for each road between two junctions, in each direction that some vehicle may drive.
 
     Lengths are in metres and speeds in km/h. `lon` and `lat` are its middle, and `geometry` is its line as WKB.
 
@@ -72,5 +75,27 @@ def describe_segments(roads: Roads, segment: Array) -> pa.RecordBatch:
         "lon": lon,
         "lat": lat,
         "geometry": shapely.to_wkb(lines),
+        "access": _access(labels.rights[segment]),
+        "open_to": _open_to(labels.rights[segment]),
+        "bus_lane": labels.bus_lane[segment] > 0,
     }
     return pa.record_batch(columns, schema=SCHEMAS["segments"])
+
+
+def _access(rights: Array) -> Array:
+    """What kind of road each is to the driver of an ordinary car."""
+    of_car = rights[:, VEHICLES.index(CAR)]
+    is_kind = {
+        "public": of_car == Right.YES,
+        "destination": of_car == Right.DESTINATION,
+        "conditional": np.isin(of_car, (Right.MOSTLY, Right.AT_TIMES)),
+        "reserved": rights.max(axis=1) > Right.PRIVATE,
+    }
+    return np.select(list(is_kind.values()), list(is_kind), default="private")
+
+
+def _open_to(rights: Array) -> pa.Array:
+    """The vehicles that may use each, as in "taxi,bus"."""
+    sets, set_of_row = np.unique(rights >= LEAST_LAWFUL, axis=0, return_inverse=True)
+    texts = [",".join(compress(VEHICLES, is_member)) or "none" for is_member in sets]
+    return pa.array(texts, pa.string()).take(set_of_row.ravel())

@@ -138,6 +138,7 @@ def _version_from_format_1(version: Any) -> Version:
         number=version["version"],
         made=version["made"],
         map_digest=version["map"],
+        roads_version=1,
         timezone=version["timezone"],
         weekend=version["weekend"],
         threshold_s=version["threshold_s"],

@@ -7,6 +7,8 @@ are numbered too, so that the feed of changes can go on counting upward through 
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from roadpulse.core.stages import ROADS
+
 KEPT_SWITCHES = 10
 
 
@@ -36,6 +38,7 @@ class Version:
     number: int
     made: str  # ISO 8601, in UTC
     map_digest: str
+    roads_version: int = ROADS.version  # of the stage that cut the map into segments
     timezone: str
     weekend: str
     threshold_s: float
@@ -44,6 +47,10 @@ class Version:
     map_file: str
     page_settings: PageSettings
     withheld: Withheld  # of the page's road-hours
+
+    def has_same_segments(self, other: "Version") -> bool:
+        """Whether both were made on the same map, cut in the same way."""
+        return (self.map_digest, self.roads_version) == (other.map_digest, other.roads_version)
 
     def files(self) -> list[str]:
         """The names of the stored files that this version needs."""
@@ -87,7 +94,7 @@ class VersionHistory:
         self.switches = [*self.switches, Switch(self.last_switch, version.number)][-KEPT_SWITCHES:]
         kept = {switch.version for switch in self.switches}
         kept.add(self.versions[-1].number)
-        on_other_maps = [other.number for other in self.versions if other.map_digest != version.map_digest]
+        on_other_maps = [other.number for other in self.versions if not other.has_same_segments(version)]
         kept.update(on_other_maps[-1:])  # the crosswalk starts from the last version on the map before
         self.versions = [other for other in self.versions if other.number in kept]
 

@@ -58,11 +58,12 @@ class _Option(NamedTuple):
 class Planner:
     """Plans journeys on one set of travel times.
 
+    The graph is `Roads.lawful_graph`, so that no journey takes a road or a turn that is closed to the vehicle.
     `seconds` holds the observed time over each segment, and NaN where there is none. The attribute `seconds` is the
     same with an estimate in place of each NaN.
 
     Example:
-        planner = Planner(roads.graph, observed_s)
+        planner = Planner(roads.lawful_graph, observed_s)
         journey = planner.plan((-8.61, 41.15), (-8.58, 41.16))
         length_m = journey.metres.sum()
     """

@@ -1,25 +1,29 @@
 """Build the road network from OpenStreetMap's ways.
 
 As in other routers, each way is cut at its junctions into links, and each link gives one segment for each direction in
-which a car may drive it. The cost of a segment, a blend of its time and its length, is our own.
+which some vehicle may drive it. So the segments are the same for every vehicle, and only their costs differ. The cost
+of a segment, a blend of its time and its length, is our own.
 """
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from roadpulse.algorithms.roads import prices
+from roadpulse.algorithms.roads.access import LEAST_LAWFUL, Right
 from roadpulse.algorithms.roads.grid import build_grid
-from roadpulse.algorithms.roads.network import Graph, Labels
+from roadpulse.algorithms.roads.network import Graph, Labels, Rules
 from roadpulse.algorithms.roads.osm import Extract, read_extract
-from roadpulse.algorithms.roads.tags import DEFAULT_KMH, Road
-from roadpulse.algorithms.roads.turns import SegmentEnds, build_turns
+from roadpulse.algorithms.roads.tags import SIDES, Road
+from roadpulse.algorithms.roads.turns import Driving, SegmentEnds, build_turns
 from roadpulse.core.arrays import firsts, ranges, split_mix
 from roadpulse.core.compiled import Array
 from roadpulse.core.errors import MapError
 from roadpulse.core.geometry import to_xyz
 from roadpulse.core.limits import MOST_SEGMENTS
+from roadpulse.core.vehicle_kinds import VEHICLES
 
 PATCH_M = 12.0  # waiting times are learned for patches of about this length
 SHORTEST_PIECE_M = 0.01  # distinct nodes can share a position, and no piece may have a length of zero
@@ -29,7 +33,7 @@ TILES_PER_DEGREE = 100  # links are stored tile by tile
 # time that its length takes at a town's speed.
 TIME_WEIGHT = 0.75
 TOWN_SPEED_MPS = 12.0
-LOCAL_ONLY_FACTOR = 2.5  # on the cost of a road that is not meant for through traffic
+ACCESS_ROAD_FACTOR = 2.5  # on the cost of a driveway, an alley or the like
 
 
 class _Links(NamedTuple):
@@ -41,12 +45,12 @@ class _Links(NamedTuple):
     lon_lat: Array  # for each point, in degrees
 
 
-def build_network(path: Path) -> tuple[Graph, Labels]:
-    """Return the car roads of an .osm.pbf or .osm file. Raises MapError if it has none, or too many."""
-    extract, positions = read_extract(path)
+def build_network(path: Path, vehicle: str, *, as_format_1: bool = False) -> tuple[Graph, Labels, Rules]:
+    """Return the roads of an .osm.pbf or .osm file, priced for a vehicle. Raises MapError for none, or too many."""
+    extract, positions = read_extract(path, as_format_1=as_format_1)
     links = _cut_links(extract, positions)
     if not len(links.way):
-        raise MapError(f"{path} holds no roads that a car may use.")
+        raise MapError(f"{path} holds no roads that a vehicle may use.")
 
     # For each point.
     xyz = to_xyz(*links.lon_lat.T)
@@ -54,10 +58,9 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
     along_m = _measure_along(xyz, links.first, point_link)
 
     # For each link. Every field of `road` is an array here.
-    road = Road(*np.array(extract.roads, float)[links.way].T)
+    road = _as_arrays(extract.roads, links.way)
     link_way = np.array(extract.way_ids, np.int64)[links.way]
-    link_class = np.asarray(road.road_class, np.uint8)
-    is_open = np.column_stack([road.forward, road.backward]).astype(bool)
+    is_open = road.rights.max(axis=2) > Right.NO
     link_segments = np.where(is_open, np.cumsum(is_open).reshape(-1, 2) - 1, -1).astype(np.int32)
 
     # For each segment, which is an open direction of a link. `backward` is 0 or 1.
@@ -70,13 +73,13 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
     end_point = np.where(backward, low_point, high_point)
     direction = np.where(backward, -1, 1)
     length_m = along_m[high_point]
-    limit_kmh = np.where(backward, np.take(road.backward_limit_kmh, link), np.take(road.forward_limit_kmh, link))
-    class_kmh = np.take(list(DEFAULT_KMH.values()), link_class[link])
-    free_s = 3.6 * length_m / np.where(np.isnan(limit_kmh), class_kmh, limit_kmh)
-    is_local = np.take(road.local_only, link) > 0
-    # Traffic lights count at every point of a segment but its start, where they belong to the segment before.
-    signals_before = firsts(np.isin(links.node, extract.signals))
-    has_signal = signals_before[high_point + 1 - backward] > signals_before[low_point + 1 - backward]
+    limit_kmh = road.limit_kmh[link, backward]
+    free_s = 3.6 * length_m / np.where(np.isnan(limit_kmh), road.usual_kmh[link], limit_kmh)
+    rights = road.rights[link, backward].astype(np.uint8)
+    right = rights[:, VEHICLES.index(vehicle)]
+    is_access_road = road.is_access_road[link]
+    cost_s = _route_cost_s(free_s, length_m, is_access_road, prices.is_restricted(right))
+    has_signal = _find_signals(extract, links)[link, backward]
     ends = SegmentEnds(
         way=link_way[link],
         from_node=links.node[start_point],
@@ -86,7 +89,7 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
         end_heading=xyz[end_point] - xyz[end_point - direction],
     )
 
-    edge_segment, turns = build_turns(ends, has_signal, extract)
+    edge_segment, turns = build_turns(ends, Driving(cost_s, has_signal, right), extract, vehicle)
     row_first, cell_column, cell_point = build_grid(xyz, point_link)
     graph = Graph(
         link_first=links.first,
@@ -98,9 +101,9 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
         segment_reversed=backward.astype(np.uint8),
         length_m=length_m,
         free_s=free_s.astype(np.float32),
-        cost_s=_route_cost_s(free_s, length_m, is_local).astype(np.float32),
-        is_local=is_local.astype(np.uint8),
-        is_covered=np.take(road.covered, link).astype(np.uint8),
+        cost_s=cost_s.astype(np.float32),
+        is_local=(is_access_road | prices.is_restricted(right)).astype(np.uint8),
+        is_covered=road.covered[link].astype(np.uint8),
         start_xyz=xyz[start_point],
         patch_first=firsts(np.maximum(np.rint(length_m / PATCH_M), 1)),
         edge_segment=edge_segment,
@@ -116,15 +119,38 @@ def build_network(path: Path) -> tuple[Graph, Labels]:
         segment_id=_segment_ids(ends, second_node=links.node[start_point + direction]),
         limit_kmh=limit_kmh.astype(np.float32),
         signal=has_signal.astype(np.uint8),
+        rights=rights,
+        bus_lane=road.bus_lane[link, backward].astype(np.uint8),
         link_way=link_way,
-        link_class=link_class,
+        link_class=road.road_class.astype(np.uint8),
         link_name=way_name[links.way],
         point_node=links.node,
         point_lon_lat=links.lon_lat,
         name_first=name_first,
         name_bytes=name_bytes,
     )
-    return graph, labels
+    return graph, labels, Rules((right >= LEAST_LAWFUL).astype(np.uint8), turns.lawful_s)
+
+
+def _as_arrays(roads: list[Road], chosen: Array) -> Any:
+    """The chosen roads as one `Road`, in which each field is an array with a row for each of them."""
+    # Ways with the same tags share one object, so few have to be converted.
+    _, first_use, kind = np.unique([id(road) for road in roads], return_index=True, return_inverse=True)
+    fields = zip(*(roads[way] for way in first_use), strict=True)
+    return Road._make(np.array(values)[kind[chosen]] for values in fields)
+
+
+def _find_signals(extract: Extract, links: _Links) -> Array:
+    """Whether each link has traffic lights, forward and backward. Those at its start belong to the segment before."""
+    is_faced = [np.isin(links.node, extract.signals[side]) for side in SIDES]
+    # A direction means nothing where several ways meet.
+    nodes, uses = np.unique(links.node[is_faced[0] | is_faced[1]], return_counts=True)
+    is_at_junction = np.isin(links.node, nodes[uses > 2])
+    forward_before, backward_before = (firsts(is_signal | is_at_junction) for is_signal in is_faced)
+    first, end = links.first[:-1], links.first[1:]
+    forward = forward_before[end] > forward_before[first + 1]
+    backward = backward_before[end - 1] > backward_before[first]
+    return np.column_stack([forward, backward])
 
 
 def _cut_links(extract: Extract, positions: Array) -> _Links:
@@ -147,7 +173,7 @@ def _cut_links(extract: Extract, positions: Array) -> _Links:
     distinct_nodes, uses = np.unique(node[has_next | has_previous], return_counts=True)
     is_way_end = has_next != has_previous
     is_junction = np.isin(node, distinct_nodes[uses > 1])
-    is_cut = is_way_end | is_junction | np.isin(node, extract.barriers)
+    is_cut = is_way_end | is_junction | np.isin(node, list(extract.barriers))
     start = np.flatnonzero(is_cut & has_next)
     end = np.flatnonzero(is_cut & has_previous)
 
@@ -170,10 +196,14 @@ def _measure_along(xyz: Array, link_first: Array, point_link: Array) -> Array:
     return (micrometres - micrometres[link_first[point_link]]) / 1e6
 
 
-def _route_cost_s(free_s: Array, length_m: Array, is_local: Array) -> Array:
+def _route_cost_s(free_s: Array, length_m: Array, is_access_road: Array, is_restricted: Array) -> Array:
     at_town_speed_s = length_m / TOWN_SPEED_MPS
     blend_s = free_s**TIME_WEIGHT * at_town_speed_s ** (1 - TIME_WEIGHT)
-    return blend_s * np.where(is_local, LOCAL_ONLY_FACTOR, 1)
+    # A restricted road is paid for at its ends. If its slowness counted too, sparse fixes could never pay for both.
+    blend_s = np.where(is_restricted & ~is_access_road, np.minimum(blend_s, at_town_speed_s), blend_s)
+    return (
+        blend_s * np.where(is_access_road, ACCESS_ROAD_FACTOR, 1) * np.where(is_restricted, prices.RESTRICTED_FACTOR, 1)
+    )
 
 
 def _encode_names(names: list[str]) -> tuple[Array, Array, Array]:

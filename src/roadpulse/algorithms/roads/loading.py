@@ -4,28 +4,35 @@ import hashlib
 from importlib.resources import files
 from pathlib import Path
 
+from roadpulse.algorithms.roads import format_1
 from roadpulse.algorithms.roads.build import build_network
 from roadpulse.algorithms.roads.network import Roads, open_roads
 from roadpulse.core.cache import cache_folder, save_arrays
-from roadpulse.core.errors import MapError
+from roadpulse.core.errors import MapError, SettingsError
 from roadpulse.core.limits import LARGEST_MAP_BYTES
 from roadpulse.core.stages import ROADS
+from roadpulse.core.vehicle_kinds import CAR, VEHICLES
 
 
-def load_roads(osm_file: str | Path) -> Roads:
-    """Return the car roads of an .osm.pbf or .osm file, built on first use and then read from the cache.
+def load_roads(osm_file: str | Path, vehicle: str = CAR, *, version: int = ROADS.version) -> Roads:
+    """Return the roads of an .osm.pbf or .osm file, built on first use and then read from the cache.
+
+    `vehicle` is "car", "taxi", "bus" or "truck". It says which roads a route is expected to keep to; the segments and
+    their ids are the same for all. `version` is that of the `roads` stage, for a store that an earlier one made.
 
     Example:
-        roads = load_roads("city.osm.pbf")
+        roads = load_roads("city.osm.pbf", vehicle="bus")
         len(roads)  # the number of segments
     """
+    if vehicle not in VEHICLES:
+        raise SettingsError(f"The vehicle {vehicle!r} is not one of {', '.join(VEHICLES)}.")
     path = Path(osm_file)
     if path.is_file() and path.stat().st_size > LARGEST_MAP_BYTES:
         raise MapError(f"{path} is larger than {LARGEST_MAP_BYTES >> 30} GB; cut it to where the fleet drives.")
-    file = cache_folder("roads") / f"roads-{map_digest(path)}-{_builder_digest()}.arrow"
+    file = cache_folder("roads") / f"roads-{map_digest(path)}-{vehicle}-{version}-{_builder_digest()}.arrow"
     if not file.exists():
-        graph, labels = build_network(path)
-        save_arrays(file, graph._asdict() | labels._asdict())
+        graph, labels, rules = build_network(path, vehicle, as_format_1=version == format_1.ROADS_VERSION)
+        save_arrays(file, graph._asdict() | labels._asdict() | rules._asdict())
     return open_roads(file)
 
 

@@ -12,10 +12,13 @@ is in the rows `x_first[k]` up to `x_first[k + 1]`.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from roadpulse.core.arrays import firsts
 from roadpulse.core.cache import open_arrays
 from roadpulse.core.compiled import Array, lean_kernel
 
@@ -28,16 +31,16 @@ class Graph(NamedTuple):
     point_xyz: Array  # earth-centred metres, shape (points, 3)
     point_along_m: Array  # from the start of the link
     point_link: Array
-    link_segments: Array  # shape (links, 2): the forward and the backward segment, or -1 where that way is closed
+    link_segments: Array  # shape (links, 2): the forward and the backward segment, or -1 where no vehicle may go
 
     # For each segment.
     segment_link: Array
     segment_reversed: Array  # 1 if it runs against the order of its link's points
     length_m: Array
     free_s: Array  # the free-flow time: at the speed limit, or else at the usual speed of the road's class
-    cost_s: Array  # what it costs in a route search, which also weighs distance
+    cost_s: Array  # what it costs in a route search, which also weighs distance and who may use it
     is_local: Array  # 1 if it is not meant for through traffic
-    is_covered: Array  # 1 in a tunnel, where a receiver sees no sky
+    is_covered: Array  # 1 in a tunnel or under a roof, where a receiver sees no sky
     start_xyz: Array  # shape (segments, 3)
     patch_first: Array  # the offsets of each segment's patches
 
@@ -60,6 +63,8 @@ class Labels(NamedTuple):
     segment_id: Array  # the id in our tables
     limit_kmh: Array  # NaN where none is posted
     signal: Array  # 1 if the segment ends at traffic lights, or holds some
+    rights: Array  # shape (segments, vehicles): the `access.Right` of each of VEHICLES
+    bus_lane: Array  # 1 if buses or taxis have a lane of their own
 
     # For each link.
     link_way: Array  # the OpenStreetMap id
@@ -75,6 +80,13 @@ class Labels(NamedTuple):
     name_bytes: Array
 
 
+class Rules(NamedTuple):
+    """What the vehicle that the network was built for may do. `Graph` also holds the rest, at a price."""
+
+    is_lawful: Array  # for each segment: 1 if the vehicle may use it
+    lawful_turn_s: Array  # for each turn: its cost when planning a journey, or NaN if the vehicle may not take it
+
+
 @dataclass(frozen=True)
 class Roads:
     """A map, ready for routing. Its length is its number of segments."""
@@ -82,12 +94,36 @@ class Roads:
     file: Path
     graph: Graph
     labels: Labels
+    rules: Rules
 
     def __len__(self) -> int:
         return len(self.labels.segment_id)
 
     def __repr__(self) -> str:
         return f"Roads({len(self):,} segments)"
+
+    @cached_property
+    def lawful_graph(self) -> Graph:
+        """The graph without the segments and turns that the vehicle may not use. Segments keep their numbers.
+
+        `graph` is for finding where a vehicle went, and this is for telling one where to go.
+        """
+        graph, rules = self.graph, self.rules
+        link_segments = np.where(rules.is_lawful[graph.link_segments], graph.link_segments, np.int32(-1))
+        is_indexed = (link_segments >= 0).any(axis=1)[graph.point_link[graph.cell_point]]
+        is_turn_kept = ~np.isnan(rules.lawful_turn_s)
+        arrays = {
+            "link_segments": link_segments,
+            "turn_first": firsts(is_turn_kept)[graph.turn_first],
+            "turn_edge": graph.turn_edge[is_turn_kept],
+            "turn_cost_s": rules.lawful_turn_s[is_turn_kept],
+            "row_first": firsts(is_indexed)[graph.row_first],
+            "cell_column": graph.cell_column[is_indexed],
+            "cell_point": graph.cell_point[is_indexed],
+        }
+        for array in arrays.values():
+            array.flags.writeable = False  # like the file's arrays, or numba would compile each kernel again
+        return graph._replace(**arrays)
 
 
 @lru_cache(maxsize=4)
@@ -100,7 +136,8 @@ def open_roads(file: Path) -> Roads:
     arrays = open_arrays(file)
     graph = Graph(*(arrays[name] for name in Graph._fields))
     labels = Labels(*(arrays[name] for name in Labels._fields))
-    return Roads(file, graph, labels)
+    rules = Rules(*(arrays[name] for name in Rules._fields))
+    return Roads(file, graph, labels, rules)
 
 
 @lean_kernel

@@ -4,6 +4,8 @@ The result is an edge-based graph, as in OSRM and GraphHopper: a search moves fr
 have a cost or be missing. A restriction that spans several ways forbids a whole chain of segments. Each beginning of
 such a chain gets an edge of its own, so that the search remembers how it came, much as the Aho-Corasick automaton
 remembers the beginning of a word. The costs of the turns are our own.
+
+A turn is missing only if no vehicle may take it. One that is merely not for this vehicle has a price: see `prices`.
 """
 
 from collections import defaultdict
@@ -12,9 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roadpulse.algorithms.roads import prices
+from roadpulse.algorithms.roads.access import LEAST_LAWFUL, Right
 from roadpulse.algorithms.roads.osm import Extract, Restriction
 from roadpulse.core.arrays import firsts, ranges
 from roadpulse.core.compiled import Array
+from roadpulse.core.vehicle_kinds import VEHICLES
 
 # A turn costs BEND_S * bend + SHARP_BEND_S * bend ** 2, where bend is 0 straight on and 1 at a right angle.
 BEND_S = 5.0
@@ -22,7 +27,7 @@ SHARP_BEND_S = 3.0
 SIGNAL_S = 6.0  # more, for leaving a segment with traffic lights
 DEAD_END_S = 20.0  # for turning round where no other way leads on
 U_TURN = -1.0  # in place of the cost of any other U-turn, which each search sets itself
-BANNED = -1  # in place of the edge of a turn that is forbidden
+LAST_RESORT_S = 600.0  # more, in a planned journey, for entering a road that bans through traffic or closes at times
 
 Chain = tuple[int, ...]  # segments that are driven one after another
 
@@ -38,21 +43,30 @@ class SegmentEnds(NamedTuple):
     end_heading: Array  # its last piece likewise
 
 
+class Driving(NamedTuple):
+    """What each segment is like for the vehicle."""
+
+    cost_s: Array
+    has_signal: Array
+    right: Array
+
+
 class Turns(NamedTuple):
     """The turns from edge k are the rows first[k] up to first[k + 1]. Each leads `to` an edge, at a cost in seconds."""
 
     first: Array
     to: Array
     cost_s: Array
+    lawful_s: Array  # the cost in a planned journey, or NaN if the vehicle may not take the turn
 
     def after(self, edge: int) -> list[int]:
         """Return the edges that may follow this one."""
         return self.to[self.first[edge] : self.first[edge + 1]].tolist()
 
 
-def build_turns(ends: SegmentEnds, has_signal: Array, extract: Extract) -> tuple[Array, Turns]:
-    """Return the segment of each edge, and the turns that are allowed between the edges."""
-    turns = _possible_turns(ends, has_signal, extract.barriers)
+def build_turns(ends: SegmentEnds, driving: Driving, extract: Extract, vehicle: str) -> tuple[Array, Turns]:
+    """Return the segment of each edge, and the turns between the edges."""
+    turns = _possible_turns(ends, driving, extract, vehicle)
 
     restricted_ways: set[int] = set()
     for restriction in extract.restrictions:
@@ -61,14 +75,16 @@ def build_turns(ends: SegmentEnds, has_signal: Array, extract: Extract) -> tuple
     for segment in np.flatnonzero(np.isin(ends.way, list(restricted_ways))).tolist():
         segments_of_way[int(ends.way[segment])].append(segment)
 
-    banned: set[Chain] = set()
+    banned_for: dict[Chain, set[str]] = defaultdict(set)
     for restriction in extract.restrictions:
-        banned.update(_banned_chains(restriction, segments_of_way, ends, turns))
-    return _apply_bans(turns, banned)
+        if vehicle in restriction.vehicles:
+            for chain in _banned_chains(restriction, segments_of_way, ends, turns, driving.right):
+                banned_for[chain] |= restriction.vehicles
+    return _apply_bans(turns, banned_for)
 
 
-def _possible_turns(ends: SegmentEnds, has_signal: Array, barriers: list[int]) -> Turns:
-    """Join each segment to those that begin where it ends. At a barrier, a car can only turn round."""
+def _possible_turns(ends: SegmentEnds, driving: Driving, extract: Extract, vehicle: str) -> Turns:
+    """Join each segment to those that begin where it ends. At a solid barrier, a vehicle can only turn round."""
     segments = len(ends.way)
     by_start = np.argsort(ends.from_node, kind="stable")
     start_nodes = ends.from_node[by_start]
@@ -78,18 +94,39 @@ def _possible_turns(ends: SegmentEnds, has_signal: Array, barriers: list[int]) -
     target = by_start[ranges(low, high - low)]
 
     is_u_turn = target == ends.opposite[source]
-    is_passable = is_u_turn | ~np.isin(ends.to_node, barriers)[source]
+    is_solid, right_at_end = _barriers_at(ends.to_node, extract, vehicle)
+    is_passable = is_u_turn | ~is_solid[source]
     source = source[is_passable]
     target = target[is_passable]
     is_u_turn = is_u_turn[is_passable]
 
     cosine = np.einsum("ij,ij->i", _unit_vectors(ends.end_heading)[source], _unit_vectors(ends.start_heading)[target])
     bend = 1 - cosine.clip(None, 1)
-    onward_s = bend * (BEND_S + SHARP_BEND_S * bend) + SIGNAL_S * has_signal[source]
-    choices = np.bincount(source, minlength=segments)
-    u_turn_s = np.where(choices[source] == 1, DEAD_END_S, U_TURN)
-    cost_s = np.where(is_u_turn, u_turn_s, onward_s)
-    return Turns(firsts(choices), target.astype(np.int32), cost_s.astype(np.float32))
+    onward_s = bend * (BEND_S + SHARP_BEND_S * bend) + SIGNAL_S * driving.has_signal[source]
+    right_at_node = np.where(is_u_turn, Right.YES, right_at_end[source])
+    right = driving.right
+    price_s = prices.turn_prices_s(
+        prices.Moves(source, target, onward_s, is_u_turn, right_at_node), right, driving.cost_s
+    )
+    is_lawful = np.minimum.reduce([right[source], right_at_node, right[target]]) >= LEAST_LAWFUL
+
+    # A road that only goes on through a gate or as a private one is a dead end to those who keep out.
+    leads_on = ~is_u_turn & (is_lawful | (right[source] < LEAST_LAWFUL))
+    is_dead_end = np.bincount(source[leads_on], minlength=segments)[source] == 0
+    plain_s = np.where(is_u_turn, np.where(is_dead_end, DEAD_END_S, U_TURN), onward_s)
+    cost_s = np.where(plain_s == U_TURN, U_TURN, plain_s + price_s)
+    is_last_resort = ~is_u_turn & (np.minimum(right_at_node, right[target]) < right[source])
+    lawful_s = np.where(is_lawful, plain_s + LAST_RESORT_S * is_last_resort, np.nan)
+    first = firsts(np.bincount(source, minlength=segments))
+    return Turns(first, target.astype(np.int32), cost_s.astype(np.float32), lawful_s.astype(np.float32))
+
+
+def _barriers_at(nodes: Array, extract: Extract, vehicle: str) -> tuple[Array, Array]:
+    """Whether each node stops every vehicle, and this vehicle's right to pass it."""
+    rights = np.full((len(nodes), len(VEHICLES)), Right.YES, np.uint8)
+    for row in np.flatnonzero(np.isin(nodes, list(extract.barriers))):
+        rights[row] = extract.barriers[nodes[row]]
+    return rights.max(axis=1) == Right.NO, rights[:, VEHICLES.index(vehicle)]
 
 
 def _unit_vectors(vectors: Array) -> Array:
@@ -98,7 +135,7 @@ def _unit_vectors(vectors: Array) -> Array:
 
 
 def _banned_chains(
-    restriction: Restriction, segments_of_way: dict[int, list[int]], ends: SegmentEnds, turns: Turns
+    restriction: Restriction, segments_of_way: dict[int, list[int]], ends: SegmentEnds, turns: Turns, right: Array
 ) -> Iterator[Chain]:
     """The chains of segments that a restriction forbids. One that does not fit the map forbids none."""
     approaches: list[Chain] = []  # from the `from` way up to the last junction
@@ -118,7 +155,7 @@ def _banned_chains(
         if restriction.kind == "no":
             for segment in exits:
                 yield (*approach, segment)
-        elif exits:
+        elif (right[exits] >= LEAST_LAWFUL).any():  # no sign sends a vehicle where it may not go
             yield from _departures_from(approach, exits, turns)
 
 
@@ -141,10 +178,10 @@ def _follow_via_ways(chain: Chain, via_ways: set[int], ends: SegmentEnds, turns:
             yield from _follow_via_ways((*chain, segment), via_ways, ends, turns)
 
 
-def _apply_bans(turns: Turns, banned: set[Chain]) -> tuple[Array, Turns]:
-    """Add an edge for each unfinished beginning of a banned chain, and remove every turn that would finish one."""
+def _apply_bans(turns: Turns, banned_for: dict[Chain, set[str]]) -> tuple[Array, Turns]:
+    """Add an edge for each unfinished beginning of a banned chain, and remove or price each turn that finishes one."""
     segments = len(turns.first) - 1
-    beginnings = sorted({chain[:size] for chain in banned for size in range(2, len(chain))})
+    beginnings = sorted({chain[:size] for chain in banned_for for size in range(2, len(chain))})
     added_edge = {chain: segments + number for number, chain in enumerate(beginnings)}
     last_segments = [chain[-1] for chain in beginnings]
     edge_segment = np.concatenate([np.arange(segments), last_segments]).astype(np.int32)
@@ -155,23 +192,18 @@ def _apply_bans(turns: Turns, banned: set[Chain]) -> tuple[Array, Turns]:
     rows = ranges(turns.first[edge_segment], sizes)
     target = turns.to[rows]
     cost_s = turns.cost_s[rows]
+    lawful_s = turns.lawful_s[rows]
+    is_kept = np.ones(len(rows), bool)
 
     # A beginning of one segment needs no added edge: it is that segment's own.
-    own_edge = {chain[:1]: chain[0] for chain in banned}
+    own_edge = {chain[:1]: chain[0] for chain in banned_for}
     for chain, edge in (own_edge | added_edge).items():
         for row in range(first[edge], first[edge + 1]):
-            target[row] = _edge_after(chain, int(target[row]), banned, added_edge)
-    is_allowed = target != BANNED
-    allowed_before = firsts(is_allowed)
-    return edge_segment, Turns(allowed_before[first], target[is_allowed], cost_s[is_allowed])
-
-
-def _edge_after(chain: Chain, segment: int, banned: set[Chain], added_edge: dict[Chain, int]) -> int:
-    """The edge that a car is on after it drives the chain and then the segment, or BANNED if it may not."""
-    endings = [(*chain[start:], segment) for start in range(len(chain))]  # the longest comes first
-    if banned.intersection(endings):
-        return BANNED
-    for ending in endings:
-        if ending in added_edge:
-            return added_edge[ending]
-    return segment
+            segment = int(target[row])
+            endings = [(*chain[start:], segment) for start in range(len(chain))]  # the longest comes first
+            target[row] = next((added_edge[ending] for ending in endings if ending in added_edge), segment)
+            if bound := {vehicle for ending in endings for vehicle in banned_for.get(ending, ())}:
+                is_kept[row] = len(bound) < len(VEHICLES)
+                cost_s[row] = prices.BANNED_TURN_S + (DEAD_END_S if cost_s[row] == U_TURN else cost_s[row])
+                lawful_s[row] = np.nan
+    return edge_segment, Turns(firsts(is_kept)[first], target[is_kept], cost_s[is_kept], lawful_s[is_kept])

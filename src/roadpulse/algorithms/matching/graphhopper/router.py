@@ -88,7 +88,8 @@ class GraphHopper:
     def route(self, tours: Tours, roads: Roads) -> Routes:
         """Return the likeliest paths of the tours, and what became of each fix."""
         model = Model()
-        waypoints, xyz, status, noise_m = choose_waypoints(roads.graph, model, tours)
+        # The server would move a waypoint from a road that is closed to its vehicle to any road nearby.
+        waypoints, xyz, status, noise_m = choose_waypoints(roads.lawful_graph, model, tours)
         lon_lat = np.column_stack(to_lon_lat(xyz))
         with self._service(patient=True) as service:
             legs = self._route_chains(service, roads, lon_lat, _chains(waypoints))

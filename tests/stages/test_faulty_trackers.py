@@ -180,3 +180,27 @@ def test_midnight_does_not_hide_a_frozen_position_or_a_stale_feed(before_s):
     start = MIDNIGHT - pd.Timedelta(seconds=before_s)
     assert_steady_drives(cleaned(log(frozen(5, 300, 400)[0], start=start))[0], 700)
     assert_steady_drives(cleaned(log(polled(45, 15, 900), start=start))[0], 900)
+
+
+def test_a_device_that_reports_in_pairs_is_no_stale_feed():
+    rows = np.repeat(eastward(moments(300, 6000, jitter=0)), 2, axis=0)
+    rows[1::2, 0] += 6
+    assert cleaned(log(rows))[1] == {}
+
+
+def test_any_mix_of_faults_leaves_every_row_counted_and_each_track_in_order():
+    random = np.random.default_rng(7)
+    logs = []
+    for vehicle in range(120):
+        for y in (0, 2000)[: random.integers(1, 3)]:
+            rows = polled(random.integers(5, 90), random.integers(3, 40), random.integers(60, 900), lag_s=9)
+            rows[:, 2] += y
+            rows[random.random(len(rows)) < random.choice([0, 0.05, 0.4]), 1:] = 500, 500
+            rows[:, 0] += np.cumsum(random.choice([0, 700], len(rows), p=[0.98, 0.02]))
+            logs.append(log(rows, str(vehicle), start=MIDNIGHT - pd.Timedelta(seconds=300)))
+    fixes, counts = cleaned(*logs)
+    assert counts.pop("shared_id") > 0
+    assert counts.keys() >= {"ghost", "stale_feed", "frozen"}
+    assert len(fixes) + sum(counts.values()) == sum(map(len, logs))
+    assert fixes.to_pandas().groupby("vehicle_id").time.diff().min() > pd.Timedelta(0)
+    assert fixes["gap_s"].drop_null().to_numpy().min() > 0

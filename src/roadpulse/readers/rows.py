@@ -42,7 +42,7 @@ REJECT_HINTS = {
     "no_vehicle": "name the vehicle's column with --columns vehicle_id=NAME",
     "long_id": "name the vehicle's column with --columns vehicle_id=NAME",
     "bad_time": "times need a date and a time of day, as in 2024-03-05 08:15:00, or epoch seconds",
-    "absurd_year": "times must lie between 1990 and 2099",
+    "absurd_year": "times must lie between 1990 and 2099; a spreadsheet's day numbers must be formatted as dates",
     "missing_points": "a trip with points left out has no times for the others",
     "not_valid": "the device marks them as having no fix; if that column means something else, give --columns valid=-",
     "bad_position": "positions must be plain numbers",

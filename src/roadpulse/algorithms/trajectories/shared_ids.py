@@ -39,6 +39,8 @@ def number_vehicles(time_ms: Array, xyz: Array) -> Array:
     """
     is_reversal = find_reversals(np.array([0, len(time_ms)]), time_ms, xyz)
     vehicle = np.zeros(len(time_ms), np.int64)
+    if is_reversal.sum() < LEAST_REVERSALS:
+        return vehicle
     for rows in _episodes(time_ms, is_reversal):
         track = _believed_tracks(time_ms[rows], xyz[rows], is_reversal[rows])
         # The vehicle that reported before the episode keeps its number, and the last one in it goes on after it.

@@ -23,10 +23,11 @@ LEAST_SPEED_MPS = 1.5
 RHYTHM_HOPS = 3
 WIDEST_SPACING = 12  # holds from one hop to the next
 PERIOD_RATIO = 2.5  # between the longest hop and the shortest
+POLL_RATIO = 3.0  # between the gaps in a hop and the gap after it; a device that reports on events is less regular
 FULL_STEP_SHARE = 0.85  # the steps beside the hops are this share of the mean step; those beside halts are shorter
 SHORTEST_STEP_SHARE = 0.5  # of the longest
-MOST_MIXED_ROWS = 4
-STALE_SHARE = 1 / 4  # a day is stale if this share of its hops are in a rhythm
+MOST_MIXED_ROWS = 4  # in a hop, where other positions have one
+STALE_SHARE = 1 / 4  # a day is stale if this share of its hops are in a rhythm, beyond those of chance
 
 CLOCK_UPDATES = 13  # the device's clock is fitted to this many updates around each
 CLOCK_ERROR_POLLS = 0.33  # if the clock is steady, the polls alone give a root mean square error of 0.29
@@ -79,9 +80,12 @@ def _is_rhythm(windows: Array, holds: Holds, is_driving: Array) -> Array:
     periods_s = holds.period_s[windows]
     is_rhythm = (breaks_so_far[first] == breaks_so_far[last]) & (widest <= WIDEST_SPACING)
     is_rhythm &= periods_s.max(axis=1) <= PERIOD_RATIO * periods_s.min(axis=1)
+    repeats = holds.last[windows] - holds.first[windows]
+    poll_ratios = holds.held_s[windows] / repeats / holds.exit_s[windows]
+    is_rhythm &= (np.maximum(poll_ratios, 1 / poll_ratios) <= POLL_RATIO).all(axis=1)
 
     # Where some positions are shown only once, none is shown for long, and no step is cut short by a halt.
-    is_rhythm &= (widest == 1) | (holds.last[windows] - holds.first[windows] < MOST_MIXED_ROWS).all(axis=1)
+    is_rhythm &= (widest == 1) | (repeats < MOST_MIXED_ROWS).all(axis=1)
     for k in np.flatnonzero(is_rhythm & (widest > 1)):
         steps_m = holds.step_m[first[k] : last[k] + 1]
         beside_m = holds.step_m[np.concatenate([windows[k], windows[k, 1:] - 1])]

@@ -17,6 +17,10 @@ START_SLACK_M = 30.0
 ACCELERATION_MPS2 = 3.0
 START_SPEED_MPS = 45.0
 
+# A speed is unheard of for a vehicle if it is so many standard deviations above the mean of the day's legs.
+UNHEARD_DEVIATIONS = 3.0
+LEAST_LEGS = 20
+
 ALIKE_SHARE = 0.6  # two speeds are alike if the lower is this share of the higher
 STANDING_MPS = 2.0  # a vehicle that was slower than this over the whole hold stood for most of it
 LEAST_LEAVING_MPS = 5.0
@@ -42,11 +46,12 @@ def find_frozen(holds: Holds, time_ms: Array) -> tuple[Array, Array]:
     step_m, exit_s, own_mps = holds.step_m[suspects], holds.exit_s[suspects], speed_mps[suspects]
     is_jump = step_m > NOISE_M + JUMP_RATIO * around_mps.max(axis=1) * exit_s
     reach_m = START_SLACK_M + exit_s * np.minimum(ACCELERATION_MPS2 * exit_s / 2, START_SPEED_MPS)
-    # A jump that a vehicle could make is frozen only if the drive, without the halt, is one even speed.
+    # A jump that a vehicle could make counts if this one never drives so fast, or if it makes the speed even.
     beside = slice(NEIGHBOURS - 1, NEIGHBOURS + 1)
     is_alike = _are_alike(around_mps[:, beside], own_mps[:, None]) | ~is_known[:, beside]
     is_even = is_alike.all(axis=1) & _are_alike(usual_mps, own_mps) & (own_mps >= STANDING_MPS)
-    has_jumped = is_jump & ((step_m > reach_m) | is_even)
+    fastest_mps = _fastest_usual_mps(holds, speed_mps)[holds.day[suspects]]
+    has_jumped = is_jump & ((step_m > reach_m) | is_even | (step_m > fastest_mps * exit_s))
 
     has_stood = own_mps < STANDING_MPS
     leaving_s = step_m / np.maximum(usual_mps, LEAST_LEAVING_MPS)
@@ -57,6 +62,16 @@ def find_frozen(holds: Holds, time_ms: Array) -> tuple[Array, Array]:
     is_frozen = until_next_s < frozen_s[hold]
     is_frozen[holds.first] = False
     return is_frozen, suspects[has_jumped & has_stood & (holds.held_s[suspects] > LONGEST_HALT_S)]
+
+
+def _fastest_usual_mps(holds: Holds, speed_mps: Array) -> Array:
+    """For each day, from the legs that follow no repeat and are driven. Infinite if there are too few."""
+    is_driven = (holds.last == holds.first) & (speed_mps >= STANDING_MPS) & (speed_mps <= START_SPEED_MPS)
+    days = holds.day.max(initial=-1) + 1
+    legs, total, squares = (np.bincount(holds.day[is_driven], speed_mps[is_driven] ** n, days) for n in range(3))
+    mean = total / np.maximum(legs, 1)
+    deviation = np.sqrt(np.maximum(squares / np.maximum(legs, 1) - mean**2, 0))
+    return np.where(legs >= LEAST_LEGS, mean + UNHEARD_DEVIATIONS * deviation, np.inf)
 
 
 def _are_alike(speed_mps: Array, other_mps: Array) -> Array:

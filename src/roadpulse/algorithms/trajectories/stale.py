@@ -32,6 +32,7 @@ STALE_SHARE = 1 / 4  # a day is stale if this share of its hops are in a rhythm,
 CLOCK_UPDATES = 13  # the device's clock is fitted to this many updates around each
 CLOCK_ERROR_POLLS = 0.33  # if the clock is steady, the polls alone give a root mean square error of 0.29
 LAG_POLLS = 0.75  # a lag differs from the usual one by at most this many polls
+UNSTEADY_POLLS = 0.6  # how far lags alone put a time from where its neighbours and a steady speed would have it
 SMOOTHING_ROUNDS = 50
 
 
@@ -139,7 +140,7 @@ def _taken_s(seen_s: Array, step_m: Array, feed: Feed, is_opening: bool) -> Arra
     if np.sqrt(np.mean((taken_s - known_s) ** 2)) <= CLOCK_ERROR_POLLS * feed.poll_s:
         first_leg_s = feed.update_s
     else:
-        taken_s = _by_steady_speed(known_s, step_m[skipped:], LAG_POLLS * feed.poll_s)
+        taken_s = _by_steady_speed(known_s, step_m[skipped:], feed.poll_s)
         first_leg_s = min(step_m[0] * (taken_s[1] - taken_s[0]) / step_m[1], feed.longest_period_s)
     if is_opening:
         return np.append(min(seen_s[0] + feed.poll_s / 2, taken_s[0] - first_leg_s), taken_s)
@@ -157,12 +158,16 @@ def _by_steady_clock(seen_s: Array) -> Array:
     return windows.mean(axis=1) + slope_s * centred[place - start]
 
 
-def _by_steady_speed(seen_s: Array, step_m: Array, reach_s: float) -> Array:
-    """Move each time by at most `reach_s`, so that the speed changes no more than the polls can vouch for."""
+def _by_steady_speed(seen_s: Array, step_m: Array, poll_s: float) -> Array:
+    """Move the times toward a steady speed, as far as the lag of the polls can explain that it is unsteady."""
     taken_s = seen_s.copy()
     share = (step_m[:-1] / (step_m[:-1] + step_m[1:])).clip(0.05, 0.95)
+    reach_s = LAG_POLLS * poll_s
+    unsteady_s = seen_s[1:-1] - seen_s[:-2] - share * (seen_s[2:] - seen_s[:-2])
+    by_lag_s2 = (UNSTEADY_POLLS * poll_s) ** 2
+    explained = by_lag_s2 / max(np.mean(unsteady_s**2), by_lag_s2)
     for round_ in range(2 * SMOOTHING_ROUNDS):
         inner = np.arange(1 + round_ % 2, len(seen_s) - 1, 2)  # neighbours take turns, so none overtakes another
         even_s = taken_s[inner - 1] + share[inner - 1] * (taken_s[inner + 1] - taken_s[inner - 1])
         taken_s[inner] = even_s.clip(seen_s[inner] - reach_s, seen_s[inner] + reach_s)
-    return taken_s
+    return seen_s + explained * (taken_s - seen_s)

@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 
+from roadpulse.core.stage_results import CleanResult, IngestResult
+from roadpulse.core.stages import CLEAN, INGEST, CleanParameters, Parameters
 from roadpulse.core.units import KMH_PER_UNIT
+from roadpulse.publish.page_quality import row_shares
+from roadpulse.publish.summary import RunRecord, summarise
+from roadpulse.publish.summary_text import describe
+from roadpulse.storage.manifest import Manifest
 
 from builders import log
 from without_spark import cleaned
@@ -110,3 +116,19 @@ def test_signed_headings_are_turned_into_0_to_360():
     rows = town_drive(15)
     signed = rows.assign(heading_deg=(rows.heading_deg + 180) % 360 - 180)
     assert cleaned(signed)[0] == cleaned(rows)[0]
+
+
+def test_the_summary_tells_findings_from_dropped_rows_and_the_page_explains_those():
+    counts = {"rows": 100, "ghost": 3, "frozen": 2, "stale_feed": 1}
+    counts |= {"ignored:heading": 40, "speed_unit:mph": 50, "shared_id": 7}
+    manifest = Manifest("out")
+    manifest.record(INGEST, Parameters(), IngestResult(sources=1, rows={"kept": 100, "not_valid": 4}), set())
+    result = CleanResult(raw_rows=100, rows_by_day={"19787": counts})
+    manifest.record(CLEAN, CleanParameters(None, None, "UTC"), result, set())
+    summary = summarise(manifest, RunRecord())
+    lines = dict(describe(summary))
+    assert (lines["Dropped"], lines["Fixes"]) == ("6: 3 ghost, 2 frozen, 1 stale_feed", "94")
+    assert lines["Ignored"].startswith("the heading of 40 fixes")
+    assert lines["Speed unit"].startswith("mph in 50 fixes")
+    assert lines["Shared ids"].startswith("7 fixes")
+    assert sorted(reason.rows for share in row_shares(summary) for reason in share.reasons) == [1, 2, 3, 4]

@@ -67,7 +67,7 @@ def check_reported(fixes: pa.RecordBatch, day: Array, xyz: Array) -> Checked:
         if name in fixes.schema.names and fixes[name].null_count < len(fixes)
     }
     columns = dict.fromkeys(REPORTED, nothing)
-    findings = {}
+    findings: dict[str, Array] = {}
     time_ms = numbers(fixes, "time_ms")
     if "speed_kmh" in given or "speed" in given:
         speeds = check_speeds(day, time_ms, xyz, given.get("speed_kmh", nothing), given.get("speed", nothing))

@@ -59,7 +59,7 @@ def follow_tracks(time_ms: Array, xyz: Array) -> Array:
                     break  # the unused tracks are all alike
         size = 0
         while size < BEAM:
-            offer = np.argmin(offers)
+            offer = int(np.argmin(offers))
             if offers[offer] == np.inf:
                 break
             parent, track = divmod(offer, STRAY + 1)

@@ -99,54 +99,48 @@ def test_row_order_partitions_and_the_machines_zone_change_nothing(fleet, tmp_pa
     assert "Time zone    Europe/Helsinki" in run.stdout
 
 
-def test_ingesting_a_file_twice_changes_nothing(spark, tiny, command):
+def test_a_file_is_read_once_and_again_only_by_a_newer_reader(spark, tiny, command):
+    def ingest(*names):
+        return command("ingest", *names, "--store", "out")
+
     def state():
         return {path: path.read_bytes() for path in tiny.glob("out/*/*.parquet")}
 
-    command("ingest", "log.csv", "log.csv", "--store", "out")
+    ingest("log.csv", "log.csv")
     before = state()
     (tiny / "copy.csv").write_bytes((tiny / "log.csv").read_bytes())
-    assert command("ingest", "log.csv", "copy.csv", "--store", "out").code == 0
-    assert state() == before
-    assert len(pd.read_parquet("out/raw")) == 16
+    assert ingest("log.csv", "copy.csv").code == 0
+    assert (state(), len(pd.read_parquet("out/raw"))) == (before, 16)
 
-
-def test_another_file_adds_rows_and_leaves_later_stages_stale(spark, tiny, command):
-    command("ingest", "log.csv", "--store", "out")
     command("clean", "--store", "out")
-    log(drive((0, 0), (1500, 0)), "van").to_csv("van.csv", index=False)
-    assert "32 from 2 files" in command("ingest", "van.csv", "--store", "out").out
-    assert "16 newer rows" in command("tours", "--store", "out").out
-    command("clean", "--store", "out")
-    assert "run `roadpulse tours` first" in command("route", "--store", "out", "--map", "map.osm").error
-
-
-def test_reading_a_file_again_in_another_zone_replaces_its_rows(spark, tiny, command):
-    Path("log.csv").write_text(Path("log.csv").read_text().replace("+00:00", "") + "a,b,c,d\n")
-    command("ingest", "log.csv", "--store", "out")
-    assert "17 from 1 file" in command("ingest", "log.csv", "--store", "out", "--input-timezone", "Asia/Tokyo").out
-    assert pd.read_parquet("out/raw").time.dt.hour.tolist() == [23] * 16
-
-
-def test_another_zone_for_the_hours_does_not_move_the_input(spark, tiny, command):
-    Path("log.csv").write_text(Path("log.csv").read_text().replace("+00:00", ""))
-    command("run", "log.csv", "--map", "map.osm", "--store", "out")
-    assert "Asia/Tokyo" in command("pivot", "--store", "out", "--timezone", "Asia/Tokyo").out
-    assert "in the store already" in command("ingest", "log.csv", "--store", "out").error
-    assert pd.read_parquet("out/timetable").h17.notna().all()
-
-
-def test_a_newer_reader_reads_a_stored_file_again_once(spark, tiny, command):
-    command("ingest", "log.csv", "--store", "out")
     with opened("out") as store, store.writing():
         manifest = store.manifest()
         manifest.stages.ingest.version = INGEST.version - 1
         store.commit(manifest)
     log(drive((0, 0), (1500, 0)), "van").to_csv("van.csv", index=False)
-    assert "32 from 2 files" in command("ingest", "van.csv", "--store", "out").out
-    again = command("ingest", "log.csv", "van.csv", "--store", "out")
+    assert "32 from 2 files" in ingest("van.csv").out
+    assert "16 newer rows" in command("tours", "--store", "out").out
+    command("clean", "--store", "out")
+    assert "run `roadpulse tours` first" in command("route", "--store", "out", "--map", "map.osm").error
+
+    again = ingest("log.csv", "van.csv")
     assert ("Replacing the rows of 1 stored" in again.error, len(pd.read_parquet("out/raw"))) == (True, 32)
-    assert "in the store already" in command("ingest", "log.csv", "van.csv", "--store", "out").error
+    assert "in the store already" in ingest("log.csv", "van.csv").error
+
+
+def test_only_the_inputs_own_zone_moves_its_rows(spark, tiny, command):
+    def ingest(*options):
+        return command("ingest", "log.csv", "--store", "out", *options)
+
+    Path("log.csv").write_text(Path("log.csv").read_text().replace("+00:00", "") + "a,b,c,d\n")
+    command("run", "log.csv", "--map", "map.osm", "--store", "out", "--no-report", "--sharing", "free-flow")
+    assert "Asia/Tokyo" in command("pivot", "--store", "out", "--timezone", "Asia/Tokyo").out
+    assert "in the store already" in ingest().error
+    assert pd.read_parquet("out/timetable").h17.notna().all()
+
+    assert "17 from 1 file" in ingest("--input-timezone", "Asia/Tokyo").out
+    assert pd.read_parquet("out/raw").time.dt.hour.tolist() == [23] * 16
+    assert "in the store already" in ingest("--timezone", "Europe/Paris").error, "a zone that was named is kept"
 
 
 def test_verbose_logs_what_is_redone_and_why_with_its_time(spark, street_store, tiny, capsys, monkeypatch):

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, Phase, seed, settings
+from hypothesis import HealthCheck, Phase, assume, given, note, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule, run_state_machine_as_test
 
 import roadpulse
 from roadpulse.core.progress import Progress
@@ -32,6 +32,7 @@ FIRST_SETTINGS = {
 }
 COUNTS = ("files", "rows_in", "raw", "rejected", "readings_only", "fixes", "dropped", "settings")
 numbers = st.integers(0, 5)
+vehicles = st.sampled_from(VEHICLES)
 
 
 class KilledError(Exception):
@@ -71,26 +72,30 @@ class History(RuleBasedStateMachine):
     def pick(self, number):
         return sorted(self.files)[number % len(self.files)]
 
-    def run_jobs(self, store, logs, **given):
-        return jobs.run_jobs(self.job_names, [logs], Settings.load(store=store, **given), Progress(quiet=True))
+    def run_jobs(self, store, logs, **chosen):
+        return jobs.run_jobs(self.job_names, [logs], Settings.load(store=store, **chosen), Progress(quiet=True))
 
     def model(self):
         rows = joined(list(self.files.values()))
         return rows[~rows.vehicle_id.isin(self.forgotten)]
 
-    @initialize()
-    def first_run(self):
+    def start(self):
+        """Not before the first change, because Hypothesis tries out many histories that have none."""
+        if self.files:
+            return
         self.save("first.csv", joined([batch(next(self.batches), vehicle) for vehicle in VEHICLES]))
         self.check(self.run_jobs(self.store, self.logs, map=str(self.map), **FIRST_SETTINGS))
 
-    @rule(vehicle=st.sampled_from(VEHICLES))
+    @rule(vehicle=vehicles)
     def add(self, vehicle):
+        self.start()
         number = next(self.batches)
         self.save(f"log{number}.csv", batch(number, vehicle))
         self.plain_run()
 
-    @rule(file=numbers, vehicle=st.sampled_from(VEHICLES))
+    @rule(file=numbers, vehicle=vehicles)
     def grow(self, file, vehicle):
+        self.start()
         self.append(file, vehicle)
         self.plain_run()
 
@@ -98,8 +103,9 @@ class History(RuleBasedStateMachine):
         name = self.pick(file)
         self.save(name, joined([self.files[name], batch(next(self.batches), vehicle)]))
 
-    @rule(file=numbers, moved=st.sampled_from(VEHICLES), deleted=st.sampled_from([None, *VEHICLES]))
+    @rule(file=numbers, moved=vehicles, deleted=st.none() | vehicles)
     def correct(self, file, moved, deleted):
+        self.start()
         name = self.pick(file)
         rows = self.files[name][self.files[name].vehicle_id != deleted]
         is_moved = rows.vehicle_id == moved
@@ -114,14 +120,14 @@ class History(RuleBasedStateMachine):
         (self.logs / name).unlink()
         self.check(roadpulse.remove(self.logs / name, store=self.store, quiet=True))
 
-    @precondition(lambda self: set(self.model().vehicle_id) > {"parked"})
+    @precondition(lambda self: self.files and set(self.model().vehicle_id) > {"parked"})
     @rule(number=numbers)
     def forget(self, number):
-        vehicles = sorted(set(self.model().vehicle_id) - {"parked"})
-        self.forgotten.add(vehicle := vehicles[number % len(vehicles)])
+        known = sorted(set(self.model().vehicle_id) - {"parked"})
+        self.forgotten.add(vehicle := known[number % len(known)])
         self.check(roadpulse.forget(vehicle, store=self.store, quiet=True))
 
-    @rule(file=numbers, vehicle=st.sampled_from(VEHICLES), writes=numbers)
+    @rule(file=numbers, vehicle=vehicles, writes=numbers)
     def kill(self, file, vehicle, writes):
         """The run dies at one of its writes, or else at its commit."""
 
@@ -131,6 +137,7 @@ class History(RuleBasedStateMachine):
         def write(*arguments, **options):
             return real_write(*arguments, **options) if next(written) < writes else die()
 
+        self.start()
         raw_before, written, real_write = in_store(self.store)("raw"), count(), Run.write
         self.append(file, vehicle)
         with pytest.MonkeyPatch.context() as patch:
@@ -143,7 +150,8 @@ class History(RuleBasedStateMachine):
 
     @rule()
     def plain_run(self):
-        self.check(self.run_jobs(self.store, self.logs))
+        if self.files:
+            self.check(self.run_jobs(self.store, self.logs))
 
     def check(self, summary):
         self.is_broken = True
@@ -177,28 +185,41 @@ def positions(rows):
     return sorted(zip(rows.vehicle_id, rows.time, rows.lon.round(9), rows.lat.round(9), strict=True))
 
 
-def play(new_store, job_names, folder, histories, steps):
-    chosen = settings(
-        max_examples=histories,
-        stateful_step_count=steps,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],  # to shrink a history would take hours
-        suppress_health_check=list(HealthCheck),
-    )
-    run_state_machine_as_test(
-        seed(SEED)(lambda: History(new_store, job_names, folder)), settings=chosen, _min_steps=steps
-    )
+# To shrink a history would take hours.
+WITHOUT_SHRINKING = settings(
+    deadline=None, database=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
+)
+EACH_STEP_ONCE = {
+    "add": st.tuples(vehicles),
+    "grow": st.tuples(numbers, vehicles),
+    "correct": st.tuples(numbers, vehicles, vehicles),
+    "remove": st.tuples(numbers),
+    "forget": st.tuples(numbers),
+    "kill": st.tuples(numbers, vehicles, numbers),
+}
 
 
-def test_a_short_history_up_to_the_fixes(spark, tmp_path):
-    play(lambda: None, ["ingest", "clean"], tmp_path, histories=2, steps=9)
+@seed(SEED)
+@settings(WITHOUT_SHRINKING, max_examples=1)
+@given(order=st.permutations(list(EACH_STEP_ONCE)), arguments=st.fixed_dictionaries(EACH_STEP_ONCE))
+def test_a_short_history_up_to_the_fixes(spark, tmp_path, order, arguments):
+    """Left to itself, the machine would seldom take every kind of step in so few."""
+    assume(order[0] == "grow" and order.index("add") < order.index("remove"))
+    history = History(lambda: None, ["ingest", "clean"], tmp_path)
+    for step in order:
+        note(f"{step}{arguments[step]}")
+        getattr(history, step)(*arguments[step])
+    history.plain_run()
+    history.teardown()
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("kind", ["folder", "cassandra"])
 def test_long_histories_through_every_stage(spark, tmp_path, kind, request):
-    names = count()
+    def machine():
+        return History(lambda: cassandra and f"{cassandra}/history_{next(names)}", every_job, tmp_path)
+
+    names, every_job = count(), jobs.every_job(Settings(), ["logs"])
     cassandra = request.getfixturevalue("cassandra") if kind == "cassandra" else None
-    every_job = jobs.every_job(Settings(), ["logs"])
-    play(lambda: cassandra and f"{cassandra}/history_{next(names)}", every_job, tmp_path, histories=3, steps=12)
+    chosen = settings(WITHOUT_SHRINKING, max_examples=6 if kind == "folder" else 3, stateful_step_count=12)
+    run_state_machine_as_test(seed(SEED)(machine), settings=chosen)

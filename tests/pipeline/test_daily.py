@@ -189,13 +189,6 @@ def test_forgetting_keeps_each_stages_own_options_and_no_id_in_a_files_name(spar
     assert roadpulse.run("**/*.txt", **options)["redone"] == {}
 
 
-def test_a_zone_of_the_input_that_was_named_is_kept(spark, tiny):
-    Path("log.csv").write_text("car,time,lon,lat\na,2024-07-25 09:00,-9.15,38.74")
-    for options in ({"input_timezone": "UTC", "timezone": "Europe/Lisbon"}, {"timezone": "Europe/Paris"}):
-        jobs.run_jobs(["ingest"], ["log.csv"], Settings(store="out", **options), Progress(quiet=True))
-        assert pd.read_parquet("out/raw").time.dt.hour.tolist() == [9]
-
-
 @pytest.mark.long
 def test_forgetting_the_past_gives_the_store_that_never_had_it(days, tmp_path):
     store, rows = shutil.copytree(days / ".whole", tmp_path / "store"), week()

@@ -16,7 +16,7 @@ from roadpulse.core.days import milliseconds
 from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS
 from roadpulse.core.values import parse_duration
 from roadpulse.spark.shipping import SharedArrays
-from roadpulse.stages import clean, jams, learning, matching, route, tours
+from roadpulse.stages import clean, jams, joining, learning, matching, route, tours
 
 from builders import joined, with_names_and_speeds
 
@@ -51,16 +51,27 @@ def cut(*logs, tour_gap="180s"):
     """Logs through cleaning and tours."""
     fixes, _ = cleaned(*logs)
     tables, counts = collected(tours._cut(parse_duration(tour_gap).total_seconds(), 1, fixes.to_batches()))
-    found_jams = collected(jams._judge_buckets(filter(len, tables["events"].to_batches())))[1]["jams"]
-    assert not found_jams, "joining tours over a jam takes Spark"
+    tables = judged_by_the_fleet(tables)
     numbered = tables["tours"].set_column(1, "tour_id", [np.arange(len(tables["tours"]))])
     return SimpleNamespace(
         fix_table=fixes,
         tour_table=numbered,
         tours=as_frame(numbered, "vehicle_id", "start"),
         stops=as_frame(tables["stops"], "vehicle_id", "start"),
+        jams=as_frame(tables["jams"], "vehicle_id", "start"),
         counts=counts,
     )
+
+
+def judged_by_the_fleet(tables):
+    """The tours, stops and jams that the tables of `tours._cut` give."""
+    found = collected(jams._judge_buckets(filter(len, tables["events"].to_batches())))[0].get("found")
+    if not found:
+        return tables | {"jams": SCHEMAS["jams"].empty_table()}
+    marked = tables["pieces"].join(found.append_column("is_found", pa.repeat(True, len(found))), jams.FOUND.names)
+    return collected(joining._join(marked.sort_by([("vehicle_id", "ascending"), ("start", "ascending")]).to_batches()))[
+        0
+    ]
 
 
 def match(roads, *logs, router=None, **options):

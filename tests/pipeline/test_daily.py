@@ -43,6 +43,10 @@ def week():
         for day in (0, 6):
             plan = (0, 0), (1200 - 8 * car, 0), 600, (1500, 0)
             logs[f"queue{car}/{day}"] = drive(*plan, at=day * DAY_S + midnight - 500 + 10 * car)
+    for taxi in range(20):  # a rank that is there for five hours, across the border of what the late day makes stale
+        at = 2 * DAY_S + 5 * 3600 + 900 * taxi
+        creep = drive((550, 0), (950, 0), kmh=2, every=60, at=at)
+        logs[f"rank{taxi}"] = [(at - 60, 0, 0), *creep, (at + 780, 1500, 0)]
     rows = joined([log(own, name) for name, own in logs.items()])
     return rows.assign(temp=np.arange(len(rows)) % 7)
 
@@ -74,6 +78,7 @@ def test_a_new_day_and_a_late_one_give_the_same_tables(days, either, tmp_path):
     assert_same_tables(in_store(days / ".whole"), in_store(either), TABLES)
     assert counts(summary) == counts(json.loads((days / ".whole/run.json").read_text()))
     assert (summary["jams"], summary["dropped"]["spike"]) == (8, 1)
+    assert (in_store(either)("stops").kind == "queue").sum() == 20
     assert summary["redone"]["route"] == ["2024-03-11", "2024-03-12"]
 
 

@@ -98,9 +98,14 @@ def queue(waits, x=1000):
 
 
 @pytest.mark.parametrize("waits", [[600] * 4, [600, 545, 490, 435]], ids=["each in turn", "all at once"])
-def test_a_queue_that_holds_everyone_stays_traffic(cut_in_spark, collect, waits):
+def test_a_queue_that_holds_everyone_stays_traffic(waits):
+    result = cut(*queue(waits), log(drive((2000, 8), (0, 8), at=300), "oncoming"))
+    assert (len(result.tours), len(result.stops), len(result.jams)) == (5, 0, 4)
+
+
+def test_spark_joins_the_tours_over_a_jam(cut_in_spark, collect):
     oncoming = log(drive((2000, 8), (0, 8), at=300), "oncoming")
-    result = cut_in_spark(*queue(waits), oncoming)
+    result = cut_in_spark(*queue([600] * 4), oncoming)
     counts, tours = result.toured.counts(), collect(result.toured.tours)
     assert (len(tours), result.toured.stops.count(), counts["jams"]) == (5, 0, 4)
     assert (counts["tours"], counts["stops"], counts["parked"]) == (5, 0, 0)

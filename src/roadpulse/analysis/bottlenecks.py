@@ -30,6 +30,7 @@ LINK_M = 40.0  # a stretch goes on over a segment this short even if that is not
 LEAST_SLOWNESS = 0.35
 LEAST_FLOW = 0.25
 SLOWEST_COUNTED = 1.0  # the most excess that counts: next to a crawl, merely slow is slow enough
+LEAST_DELAY_PER_PASS_S = 1.0  # a log cannot show less
 PEAK_RATIO = 1.25  # an hour is a peak only if it is this much slower than the stretch's better hours
 SLOTS_AN_HOUR = DAY_SLOTS // 24
 
@@ -42,7 +43,8 @@ def bottlenecks(study: Study, days: str, period: str, count: int) -> gpd.GeoData
     `peak_speed_kmh` is for the hours from `starts` to `ends`. The other figures are for the period.
     """
     rows = study.measures(days, [period]).join(study.segments.drop(columns=["geometry", "node_ids"]), on="segment_id")
-    stretches = sorted(_StretchFinder(rows).grow(SEEDS_A_STRETCH * count), key=_delay_s, reverse=True)[:count]
+    grown = _StretchFinder(rows).grow(SEEDS_A_STRETCH * count)
+    stretches = sorted(filter(_holds_traffic_up, grown), key=_delay_s, reverse=True)[:count]
     if not stretches:
         return with_reason(gpd.GeoDataFrame(columns=COLUMNS, crs="EPSG:4326"), _why_none(study, days, period, rows))
 
@@ -63,9 +65,22 @@ def _delay_s(stretch: list[Segment]) -> float:
     return sum(segment.delay_s for segment in stretch)
 
 
+def _delay_per_pass_s(stretch: list[Segment]) -> float:
+    """Some passes cover only a part of a segment, so the delay is scaled to one drive over its whole length."""
+    return sum(segment.delay_s * segment.length_m / segment.distance_m for segment in stretch if segment.distance_m)
+
+
+def _holds_traffic_up(stretch: list[Segment]) -> bool:
+    """Some delay follows from the mere scatter of speeds, since free flow is a percentile of them."""
+    is_ever_slow = any(min(segment.speed_kmh, segment.p15_kmh) < segment.free_kmh for segment in stretch)
+    return is_ever_slow and _delay_per_pass_s(stretch) >= LEAST_DELAY_PER_PASS_S
+
+
 def _why_none(study: Study, days: str, period: str, public: pd.DataFrame) -> str:
     if public.empty:
         return why_no_speeds(study, days, [period])
+    if (public.delay_s > 0).any():
+        return "No road was slower than the map's speed for it, with a delay of a second or more for each pass."
     delays = study.store.tables.read_small("measures", ["delay_s"], days=[days], period=[period]).to_pandas().delay_s
     if (delays > 0).any():
         return too_few_vehicles(study.settings.min_vehicles, "No road with a delay was driven")
@@ -141,15 +156,13 @@ def _describe(study: Study, stretch: list[Segment]) -> dict[str, object]:
     for word, node in (("from", stretch[0].from_node), ("to", stretch[-1].to_node)):
         if crossing := _crossing_street(study.segments, node, street):
             name += f" {word} {crossing}"
-    # Some passes cover only a part of a segment, so the delay is scaled to one drive over its whole length.
-    delay_per_pass_s = sum(s.delay_s * s.length_m / s.distance_m for s in stretch if s.distance_m)
     middle = line.interpolate(0.5, normalized=True)
     return {
         "name": name,
         "street": street,
         "length_m": round(sum(segment.length_m for segment in stretch)),
         "passes": max(segment.passes for segment in stretch),
-        "delay_per_pass_s": round(delay_per_pass_s, 1),
+        "delay_per_pass_s": round(_delay_per_pass_s(stretch), 1),
         "lon": round(middle.x, 6),
         "lat": round(middle.y, 6),
         "segment_ids": ids,

@@ -1,24 +1,24 @@
-"""Find the stops that were traffic jams, and join the tours on both sides of each.
+"""Find the stops that were traffic jams, and the parts of tours that were waits at a rank.
 
-Only other vehicles can tell a jam from parking. So each vehicle's fixes are reduced to events: halts, which are stops
+Only other vehicles can tell these apart. So each vehicle's fixes are reduced to events, such as halts, which are stops
 that it was seen to drive into and out of, and moves, which are legs at speed. The events are shuffled into buckets of
-four hours, and `algorithms.trajectories.queues` judges the halts that begin in each bucket.
+four hours, and `queues` and `ranks` in `algorithms.trajectories` judge those that begin in each bucket.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame, Window
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame
 
 from roadpulse.algorithms.trajectories import queues
 from roadpulse.algorithms.trajectories.cutting import Cut
 from roadpulse.algorithms.trajectories.queues import EVENT, LONGEST_JAM_MS, STAND_WINDOW_MS
+from roadpulse.algorithms.trajectories.ranks import PASSED_BEFORE_MS, RANK_WINDOW_MS, find_queues, find_rank_waits
 from roadpulse.algorithms.trajectories.standstills import RESOLVING_PACE_S
 from roadpulse.core.arrays import ranges
 from roadpulse.core.compiled import Array
-from roadpulse.core.schemas import LONG, SCHEMAS, TIME
+from roadpulse.core.schemas import LONG, TIME
 from roadpulse.spark.batches import BATCH_ROWS, timestamps
 from roadpulse.spark.blobs import collect_blocks, to_blocks
 from roadpulse.spark.mapping import Batches
@@ -26,17 +26,18 @@ from roadpulse.spark.outputs import CachedTables, Tables, compute_tables
 from roadpulse.spark.session import shuffle_tasks
 
 BUCKET_MS = 4 * 3_600_000
-FOUND = pa.schema({"vehicle": LONG, "start": TIME})  # a jam, by the hash of its vehicle_id
+NEAR_CREEP_MS = 3 * 60_000
+FOUND = pa.schema({"vehicle": LONG, "start": TIME})  # a jam or a wait at a rank, by the hash of its vehicle_id
 
 
 def event_blocks(
     vehicle: Array, cut: Cut, time_ms: Array, xyz: Array, pace_s: Array, tasks: int
 ) -> Iterator[pa.RecordBatch]:
-    """Yield the halts and the moves of some tracks, as blocks for `find_jams`. `vehicle` has a hash for each fix."""
+    """Yield the events of some tracks, as blocks for `find_jams`. `vehicle` has a hash for each fix."""
     stops = cut.stops
     has_heading_and_pace = ~np.isnan(cut.stop_heading[:, 0]) & ~np.isnan(pace_s[stops.last])
     is_brief = stops.end_ms - stops.start_ms <= queues.LONGEST_HALT_MS
-    halts = np.flatnonzero(has_heading_and_pace & is_brief & ~cut.stop_is_silent)
+    halts = np.flatnonzero(has_heading_and_pace & is_brief & ~cut.stop_is_silent & ~cut.stop_has_walk)
     yield _blocks_by_bucket(
         tasks,
         reach_ms=STAND_WINDOW_MS,
@@ -46,7 +47,9 @@ def event_blocks(
         xyz=cut.stop_xyz[halts],
         vector=cut.stop_heading[halts],
         pace_s=pace_s[stops.last[halts]],
+        kind=np.where(cut.stop_is_held[halts], queues.HELD, queues.HALT),
     )
+    yield from _wait_blocks(vehicle, cut, time_ms, xyz, tasks)
 
     # Moves take many times the memory of their fixes, so they are made a batch at a time.
     for first in range(0, len(time_ms) - 1, BATCH_ROWS):
@@ -61,14 +64,60 @@ def event_blocks(
         move_xyz = leg_xyz[moves]
         yield _blocks_by_bucket(
             tasks,
-            reach_ms=0,
+            reach_ms=PASSED_BEFORE_MS,
             vehicle=vehicle[from_fix],
             start_ms=time_ms[from_fix],
             end_ms=time_ms[from_fix + 1],
             xyz=xyz[from_fix] + move_xyz / 2,
             vector=move_xyz,
-            pace_s=np.full(len(moves), np.nan),  # which marks an event as a move
+            pace_s=np.zeros(len(moves)),
+            kind=np.where(_is_near_creep(from_fix, cut, vehicle, time_ms), queues.MOVE_UP, queues.MOVE),
         )
+
+
+def _is_near_creep(rows: Array, cut: Cut, vehicle: Array, time_ms: Array) -> Array:
+    """Whether the vehicle crept shortly before or after each of those rows."""
+    creeps = cut.waits.kind == queues.CREEP
+    crept = np.union1d(cut.waits.first[creeps], cut.waits.last[creeps])
+    is_near = np.zeros(len(rows), bool)
+    if len(crept):
+        following = np.searchsorted(crept, rows)
+        for other in (crept.take(following - 1, mode="clip"), crept.take(following, mode="clip")):
+            is_near |= (vehicle[other] == vehicle[rows]) & (np.abs(time_ms[other] - time_ms[rows]) <= NEAR_CREEP_MS)
+    return is_near
+
+
+def _wait_blocks(vehicle: Array, cut: Cut, time_ms: Array, xyz: Array, tasks: int) -> Iterator[pa.RecordBatch]:
+    """Yield the possible waits at a rank, and the moments that show where the ranks are."""
+    first, last, kind, marks, mark_creeps = cut.waits
+    yield _blocks_by_bucket(
+        tasks,
+        reach_ms=0,
+        vehicle=vehicle[first],
+        start_ms=cut.leave_ms[first],
+        end_ms=cut.arrive_ms[last],
+        xyz=xyz[first],
+        vector=xyz[last] - xyz[first],
+        pace_s=np.zeros(len(first)),
+        kind=kind,
+    )
+
+    # A silence that the vehicle drove through is no end of a log, or each tunnel's mouth would seem a rank.
+    follows_end = cut.is_silent & ~cut.is_driving
+    first, last = first[kind == queues.LINGER], last[kind == queues.LINGER]
+    ends = np.concatenate([first[follows_end[first]], last[np.roll(follows_end, -1)[last]]])
+    rows = np.concatenate([marks, ends])
+    yield _blocks_by_bucket(
+        tasks,
+        reach_ms=RANK_WINDOW_MS,
+        vehicle=vehicle[rows],
+        start_ms=time_ms[rows],
+        end_ms=time_ms[rows],
+        xyz=xyz[rows],
+        vector=np.zeros((len(rows), 3)),
+        pace_s=np.zeros(len(rows)),
+        kind=np.append(np.where(mark_creeps, queues.CREEP_MARK, queues.SLOW_MARK), np.full(len(ends), queues.LOG_END)),
+    )
 
 
 def _blocks_by_bucket(tasks: int, reach_ms: int, **events: Array) -> pa.RecordBatch:
@@ -83,40 +132,19 @@ def _blocks_by_bucket(tasks: int, reach_ms: int, **events: Array) -> pa.RecordBa
 
 
 def find_jams(events: DataFrame) -> CachedTables:
-    """Return the table `found`, with a row for each halt that was a jam, and their number as the count "jams"."""
+    """Return the table `found`, with a row for each jam and each wait at a rank, and their count "found"."""
     return compute_tables(events.repartition(shuffle_tasks(events.sparkSession), "part"), _judge_buckets, found=FOUND)
-
-
-def join_tours(tours: DataFrame, stops: DataFrame, found: DataFrame) -> tuple[DataFrame, DataFrame, DataFrame]:
-    """Return the tours, joined across each jam; the stops that were no jams; and those that were.
-
-    `stops` and `found` both have the hash of the vehicle's id in the column `vehicle`.
-    """
-    parked = stops.join(found, FOUND.names, "left_anti").select(*SCHEMAS["stops"].names)
-    jams = stops.join(found, FOUND.names, "left_semi").select(*SCHEMAS["stops"].names)
-
-    # A tour that starts where a jam ends continues the tour before it. Counting the other tours numbers the chains.
-    jam_ends = jams.select("vehicle_id", F.col("end").alias("start"), F.col("fixes").alias("jam_fixes"))
-    starts_chain = F.col("jam_fixes").isNull()
-    so_far = Window.partitionBy("vehicle_id").orderBy("first_fix").rowsBetween(Window.unboundedPreceding, 0)
-    marked = tours.join(jam_ends, ["vehicle_id", "start"], "left")
-    numbered = marked.withColumn("chain", F.count_if(starts_chain).over(so_far))
-    joined = numbered.groupBy("vehicle_id", "chain").agg(
-        F.bit_xor("tour_id").alias("tour_id"),
-        F.min("start").alias("start"),
-        F.min("first_fix").alias("first_fix"),
-        F.max("end").alias("end"),
-        F.max("last_fix").alias("last_fix"),
-        F.sum(F.col("fixes") + F.coalesce("jam_fixes", F.lit(0))).alias("fixes"),
-    )
-    return joined, parked, jams
 
 
 def _judge_buckets(batches: Batches) -> Iterator[Tables]:
     for events in collect_blocks(batches, EVENT):
         for bucket in np.unique(events["bucket"]).tolist():
-            jams = queues.find_jams(events[events["bucket"] == bucket], bucket * BUCKET_MS, (bucket + 1) * BUCKET_MS)
+            own = events[events["bucket"] == bucket]
+            span_ms = bucket * BUCKET_MS, (bucket + 1) * BUCKET_MS
+            jams = queues.find_jams(own, *span_ms)
+            _, is_at_rank = find_queues(jams, own)
+            found = np.concatenate([jams[~is_at_rank], find_rank_waits(own, *span_ms)])
             yield {
-                "found": pa.table([jams["vehicle"], timestamps(jams["start_ms"])], schema=FOUND),
-                "counts": {"jams": len(jams)},
+                "found": pa.table([found["vehicle"], timestamps(found["start_ms"])], schema=FOUND),
+                "counts": {"found": len(found)},
             }

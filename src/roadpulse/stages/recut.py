@@ -1,9 +1,9 @@
 """Cut again only the tours and stops that changed fixes can reach.
 
-Changed fixes move the tours and stops that touch them. Through jams they also move those of other vehicles, up to some
-hours away. All of these are replaced, and so are their neighbours. Each vehicle's fixes are read two more neighbours
-back and ahead, however long those last, so that the new cut agrees with a cut of the whole track by the time that it
-reaches what is replaced.
+Changed fixes move the tours and stops that touch them. Through jams and ranks they also move those of other vehicles,
+up to some hours away. All of these are replaced, and so are their neighbours. Each vehicle's fixes are read two more
+neighbours back and ahead, however long those last, so that the new cut agrees with a cut of the whole track by the time
+that it reaches what is replaced.
 """
 
 from collections.abc import Callable, Collection
@@ -54,7 +54,7 @@ def recut_tours(
 
     time_ms = F.unix_millis("time")
     fixes = to_read.marked(fixes_of(to_read.days()), time_ms, time_ms).where("inside").drop("inside")
-    toured = cut_tours(fixes, threshold_s, settled=Settled(stored["jams"], start_ms, end_ms))
+    toured = cut_tours(fixes, threshold_s, settled=Settled(stored["jams"], stored["stops"], start_ms, end_ms))
 
     days = _days_between(start_ms, end_ms)
     tables, removed, added = {}, {}, {}

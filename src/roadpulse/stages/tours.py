@@ -1,7 +1,8 @@
 """The tours stage: cut each vehicle's fixes into tours, on which it drives, and stops, at which it is parked.
 
 Each vehicle is first cut alone, at every standstill longer than a threshold. The module `jams` then compares the
-vehicles, to find the stops that were really traffic jams, and joins the tours on both sides of those.
+vehicles, to find the stops that were really traffic jams and the slow driving that was really a wait at a rank. The
+module `joining` puts the tours and stops together again accordingly.
 """
 
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from roadpulse.algorithms.trajectories.cutting import LONGEST_SILENT_STOP_S, Cut, cut_tracks
+from roadpulse.algorithms.trajectories.cutting import Cut, cut_tracks
+from roadpulse.algorithms.trajectories.legs import LONGEST_SILENT_STOP_S
 from roadpulse.algorithms.trajectories.standstills import find_silences
 from roadpulse.core.arrays import split_mix
 from roadpulse.core.compiled import Array
@@ -23,12 +25,13 @@ from roadpulse.core.schemas import LONG, SCHEMAS
 from roadpulse.spark.batches import group_firsts, last_group_start, numbers, rebatch, text_hashes, timestamps
 from roadpulse.spark.blobs import BLOCKS
 from roadpulse.spark.mapping import Batches
-from roadpulse.spark.outputs import StageOutput, Tables, compute_tables
+from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.session import shuffle_tasks
 from roadpulse.stages import jams
+from roadpulse.stages.joining import PIECES, QUEUE, join_pieces
 from roadpulse.stages.ordering import Partitioning, arrange_fixes, with_time_ms
 
-STOP_KINDS = ["standstill", "silent"]  # the device reported during the stop, or it did not
+STOP_KINDS = ["standstill", "silent", "walk", QUEUE]  # those that end a tour; see docs/stops.md
 HASHED_STOPS = SCHEMAS["stops"].append(pa.field("vehicle", LONG))  # with the hash of vehicle_id, as jams need
 
 
@@ -48,11 +51,23 @@ class Toured(StageOutput):
 
 
 class Settled(NamedTuple):
-    """The jams that an earlier run found. They still hold for stops that begin before `from_ms` or after `to_ms`."""
+    """The jams and stops of an earlier run. Its verdicts hold for what begins before `from_ms` or after `to_ms`."""
 
     jams: DataFrame
+    stops: DataFrame
     from_ms: int
     to_ms: int
+
+    def added_to(self, found: DataFrame, pieces: DataFrame) -> DataFrame:
+        """Return the pieces that change sides: by `found` inside the span of time, and as before outside it."""
+        is_judged_again = F.unix_millis("start").between(self.from_ms, self.to_ms)
+        outside = pieces.where(~is_judged_again)
+        in_jam = outside.where(F.col("kind").isNotNull()).join(self.jams, ["vehicle_id", "start"], "left_semi")
+        queues = self.stops.where(F.col("kind") == QUEUE).select("vehicle_id", "start", "end")
+        is_within = (F.col("vehicle_id") == F.col("queued")) & F.col("start").between(F.col("joined"), F.col("left"))
+        in_queue = outside.where("may_wait").join(queues.toDF("queued", "joined", "left"), is_within, "left_semi")
+        as_before = in_jam.unionByName(in_queue).select(*found.columns)
+        return found.where(is_judged_again).union(as_before)
 
 
 def cut_tours(
@@ -63,32 +78,29 @@ def cut_tours(
 ) -> Toured:
     """Return the tours, stops and jams of cleaned fixes. A standstill of more than `threshold_s` seconds ends a tour.
 
-    `settled` is for cutting only a part of the fixes again, which is too little to judge the jams at its edges.
+    `settled` is for cutting only a part of the fixes again, too little to judge the jams and ranks at its edges.
 
     Example:
         tours = cut_tours(fixes, threshold_s=180).tours
     """
     work = partial(_cut, float(threshold_s), shuffle_tasks(fixes.sparkSession))
     rows = arrange_fixes(fixes, partitioning, Partitioning.SORTED_VEHICLES)
-    cut = compute_tables(rows, work, tours=SCHEMAS["tours"], stops=HASHED_STOPS, events=BLOCKS)
-    tours = cut.table("tours")
-    stops = cut.table("stops")
-
+    cut = compute_tables(rows, work, tours=SCHEMAS["tours"], stops=HASHED_STOPS, pieces=PIECES, events=BLOCKS)
     judged = jams.find_jams(cut.table("events"))
-    found = judged.table("found")
-    if settled:
-        is_judged_again = F.unix_millis("start").between(settled.from_ms, settled.to_ms)
-        known = stops.join(settled.jams.where(~is_judged_again), ["vehicle_id", "start"], "left_semi")
-        found = found.where(is_judged_again).union(known.select(*found.columns))
-    if settled or judged.counts()["jams"]:
-        tours, stops, jammed = jams.join_tours(tours, stops, F.broadcast(found))
+    cached: tuple[CachedTables, ...] = (cut, judged)
+    if settled or judged.counts()["found"]:
+        pieces, found = cut.table("pieces"), judged.table("found")
+        joined = join_pieces(pieces, settled.added_to(found, pieces) if settled else found)
+        cached += (joined,)
+        tours, stops, jammed = (joined.table(name) for name in ("tours", "stops", "jams"))
     else:
+        tours, stops = cut.table("tours"), cut.table("stops")
         jammed = stops.where(F.lit(False))
 
     # An id follows from all that routing reads of a tour, so a tour whose id is known need not be routed again.
     tours = tours.withColumn("tour_id", F.shiftrightunsigned(F.xxhash64(*SCHEMAS["tours"].names), 1))
     return Toured(
-        cached=(cut, judged),
+        cached=cached,
         tours=tours.select(*SCHEMAS["tours"].names),
         stops=stops.select(*SCHEMAS["stops"].names),
         jams=jammed.select(*SCHEMAS["jams"].names),
@@ -122,9 +134,12 @@ def _cut(threshold_s: float, tasks: int, batches: Batches) -> Iterator[Tables]:
         xyz = to_xyz(lon, lat)
         vehicle_hash = text_hashes(vehicle)
         cut = cut_tracks(vehicle_first, time_ms, xyz, gap_s, pace_s, threshold_s)
+        running_hash = _running_hash(columns)
+        stops = _stops(vehicle, vehicle_hash, cut)
         yield {
-            "tours": _tours(vehicle, cut, time_ms, columns),
-            "stops": _stops(vehicle, vehicle_hash, cut),
+            "tours": _tours(vehicle, cut, time_ms, running_hash),
+            "stops": stops,
+            "pieces": _pieces(vehicle, cut, stops, time_ms, xyz, running_hash),
             "counts": {"rows": len(time_ms), "lone": cut.lone_fixes},
         }
         for events in jams.event_blocks(vehicle_hash, cut, time_ms, xyz, pace_s, tasks):
@@ -138,18 +153,20 @@ def _last_fresh_start(threshold_s: float, batch: pa.RecordBatch) -> int:
     return int(np.flatnonzero(follows_silence).max(initial=last_group_start(batch, "vehicle_id")))
 
 
-def _tours(vehicle: pa.Array, cut: Cut, time_ms: Array, fix_columns: list[Array]) -> pa.Table:
-    """Return the tours. `tour_id` holds a hash of each tour's fixes, from which `cut_tours` makes the real id."""
-    tours = cut.tours
-    fix_hash = np.zeros(len(time_ms), np.uint64)
+def _running_hash(fix_columns: list[Array]) -> Array:
+    """For each row, the XOR of the hashes of the fixes before it. XOR undoes itself, so two give that of a range."""
+    fix_hash = np.zeros(len(fix_columns[0]), np.uint64)
     for column in fix_columns:
         fix_hash = split_mix(fix_hash ^ np.nan_to_num(column).view(np.uint64))
-    # XOR undoes itself, so a running XOR gives that of any range of fixes.
-    running_xor = np.bitwise_xor.accumulate(fix_hash)
-    tour_hash = running_xor[tours.last] ^ running_xor[tours.first] ^ fix_hash[tours.first]
+    return np.append(0, np.bitwise_xor.accumulate(fix_hash).view(np.int64))
+
+
+def _tours(vehicle: pa.Array, cut: Cut, time_ms: Array, running_hash: Array) -> pa.Table:
+    """Return the tours. `tour_id` holds a hash of each tour's fixes, from which `cut_tours` makes the real id."""
+    tours = cut.tours
     columns = {
         "vehicle_id": vehicle.take(tours.first),
-        "tour_id": tour_hash.view(np.int64),
+        "tour_id": running_hash[tours.last + 1] ^ running_hash[tours.first],
         "start": timestamps(tours.start_ms),
         "end": timestamps(tours.end_ms),
         "first_fix": timestamps(time_ms[tours.first]),
@@ -157,6 +174,40 @@ def _tours(vehicle: pa.Array, cut: Cut, time_ms: Array, fix_columns: list[Array]
         "fixes": tours.last - tours.first + 1,
     }
     return pa.table(columns, schema=SCHEMAS["tours"])
+
+
+def _pieces(vehicle: pa.Array, cut: Cut, stops: pa.Table, time_ms: Array, xyz: Array, running_hash: Array) -> pa.Table:
+    """Return the stops, and the tours split at both ends of each possible wait, as PIECES in order of time."""
+
+    def of_rows(first: Array, last: Array) -> dict[str, object]:
+        return {
+            "first_fix": timestamps(time_ms[first]),
+            "last_fix": timestamps(time_ms[last]),
+            "legs": last - first,
+            "first_hash": running_hash[first + 1] ^ running_hash[first],
+            "later_hash": running_hash[last + 1] ^ running_hash[first + 1],
+        }
+
+    columns = {name: stops[name] for name in stops.column_names} | of_rows(cut.stops.first, cut.stops.last)
+    stop_pieces = pa.table(columns | {"may_wait": np.zeros(len(stops), bool)}, schema=PIECES)
+
+    borders = np.unique(np.concatenate([cut.tours.first, cut.tours.last, cut.waits.first, cut.waits.last]))
+    is_in_tour = cut.is_driving[borders[1:]]
+    first, last = borders[:-1][is_in_tour], borders[1:][is_in_tour]
+    lon, lat = np.round(to_lon_lat(xyz[np.where(cut.is_silent[first], first, last)]), 7)
+    columns = {
+        "vehicle_id": vehicle.take(first),
+        "vehicle": text_hashes(vehicle.take(first)),
+        "start": timestamps(cut.leave_ms[first]),
+        "end": timestamps(cut.arrive_ms[last]),
+        "lon": lon,
+        "lat": lat,
+        "kind": pa.nulls(len(first)),
+        "turn_deg": pa.nulls(len(first)),
+        "may_wait": np.isin(first, cut.waits.first),
+    }
+    tour_pieces = pa.table(columns | of_rows(first, last), schema=PIECES)
+    return pa.concat_tables([stop_pieces, tour_pieces]).take(np.argsort(np.append(cut.stops.first, first)))
 
 
 def _stops(vehicle: pa.Array, vehicle_hash: Array, cut: Cut) -> pa.Table:
@@ -169,7 +220,7 @@ def _stops(vehicle: pa.Array, vehicle_hash: Array, cut: Cut) -> pa.Table:
         "end": timestamps(stops.end_ms),
         "lon": lon,
         "lat": lat,
-        "kind": pa.array(STOP_KINDS).take(cut.stop_is_silent.astype(np.int8)),
+        "kind": np.select([cut.stop_has_walk, cut.stop_is_silent], ["walk", "silent"], "standstill"),
         "open_ended": cut.stop_is_open,
         "fixes": cut.stop_fixes,
         "turn_deg": pa.array(cut.stop_turn_deg.round(), from_pandas=True),

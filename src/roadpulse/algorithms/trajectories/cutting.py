@@ -1,36 +1,29 @@
 """Cut each vehicle's track into stops, and the tours that it drove between them.
 
-A leg is the time between two consecutive fixes, and leg i ends at row i. Each leg is labelled as driving, parked or
-unknown. A run of driving legs is a tour, and a run of parked legs is a stop. A leg is parked if it lies in a standstill
-that is longer than the threshold, or if the device was silent and the vehicle is nearly where it was. The rules are our
-own.
+A run of driving legs is a tour, and a run of parked legs is a stop. The modules `legs` and `spells` label the legs.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from roadpulse.algorithms.trajectories.standstills import RADIUS_M, find_silences, find_standstills
+from roadpulse.algorithms.trajectories.legs import DRIVING, PARKED, UNKNOWN, label_legs, runs
+from roadpulse.algorithms.trajectories.spells import park_walks, window_speeds
+from roadpulse.algorithms.trajectories.standstills import RADIUS_M, find_silences
+from roadpulse.algorithms.trajectories.waits import Waits, find_waits
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.geometry import distance
 
-# The labels of a leg. UNKNOWN is a silence in which the vehicle may have driven, or the time before its first fix.
-DRIVING, PARKED, UNKNOWN = range(3)
-
-# When a silence counts as a stop.
-LONGEST_SILENT_STOP_S = 3600.0  # after that the vehicle may have been anywhere
-FARTHEST_SILENT_STOP_M = 1500.0
-TOWN_SPEED_MPS = 12.0  # how fast it may have driven between a report and the stop
-CREEP_MPS = 3.0  # the highest mean speed over the whole silence
-
-# When a silence counts as driving, as in a tunnel. Routing decides whether the way that it took can be known.
-LONGEST_SILENT_DRIVE_S = 1800.0
-SLOWEST_SILENT_DRIVE_MPS = 15 / 3.6  # in a straight line
-
-DRIFT_M = 1.5 * RADIUS_M  # a tour that stays this near to a stop is only the receiver drifting
 APPROACH_M = 500.0  # the ways to and from a stop are compared over this distance
 SPEED_LEGS = 3  # the leg into or out of a stop takes its speed from this many legs beside it
 BACKWARD, FORWARD = -1, 1  # directions in time
+
+# A stop looks like being held in a queue if it is short, the vehicle drove on and not back, and it also had to wait
+# on the road just before or after. One that parks there drives freely up to its place and away from it.
+LONGEST_HOLD_MS = 600_000
+MOST_HOLD_TURN_DEG = 120.0
+HOLD_M = 100.0
+LEAST_HOLD_S = 50.0  # spent within HOLD_M of the stop, on one side of it
 
 
 class Spans(NamedTuple):
@@ -53,9 +46,15 @@ class Cut(NamedTuple):
     stop_xyz: Array  # earth-centred metres, shape (stops, 3)
     stop_is_open: Array  # nothing shows that the vehicle left
     stop_is_silent: Array  # the device was off for some of it
+    stop_has_walk: Array  # the device was carried away on foot
+    stop_is_held: Array  # its own track looks like a queue
     stop_heading: Array  # of the way in, as a unit vector; NaN unless it was seen to drive in and out
     stop_turn_deg: Array  # between the way there and the way on: 180 is straight back; NaN likewise
     stop_fixes: Array  # how many of its fixes belong to no tour
+    waits: Waits  # the parts of tours that may be waits at a rank
+    arrive_ms: Array  # for each fix, when the vehicle got there; at a stop, that is before the fix
+    leave_ms: Array  # and when it left
+    is_silent: Array  # for each fix, whether it ends a silence or is a vehicle's first
     is_driving: Array  # for each fix, whether the leg that ends there is part of a tour
     lone_fixes: int  # how many fixes are in neither a tour nor a stop
 
@@ -72,114 +71,53 @@ def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: A
     """
     silent = find_silences(gap_s, pace_s, threshold_s)
     silent[first[:-1]] = True  # nothing is known before a vehicle's first fix
-    standstills = find_standstills(first, xyz, silent)
-    leg_in = _label_legs(first, time_ms, xyz, pace_s, silent, standstills, threshold_s)
+    leg_in = label_legs(first, time_ms, xyz, pace_s, silent, threshold_s)
+    speeds = window_speeds(first, leg_in, time_ms, xyz)
+    is_on_foot = park_walks(leg_in, speeds, time_ms, xyz, threshold_s)
     leg_out = np.roll(leg_in, -1)
     leave_ms, arrive_ms = _time_stop_ends(leg_in, silent, time_ms, xyz)
 
-    tour_first, tour_last = _runs(leg_in == DRIVING)
-    stop_first, stop_last = _runs(leg_in == PARKED)
+    tour_first, tour_last = runs(leg_in == DRIVING)
+    stop_first, stop_last = runs(leg_in == PARKED)
     in_tour = (leg_in == DRIVING) | (leg_out == DRIVING)
     in_stop = (leg_in == PARKED) | (leg_out == PARKED)
     silences_so_far = np.cumsum(silent)
 
     stop_xyz = _central_fixes(stop_first, stop_last, xyz)
+    walked_so_far = np.cumsum(is_on_foot)
+    has_walk = walked_so_far[stop_last] > walked_so_far[stop_first]
+    # The vehicle stands where the drive ended, or else where the next one begins.
+    parked_row = np.where(leg_in[stop_first] == DRIVING, stop_first, stop_last)
+    stop_xyz[has_walk] = xyz[parked_row[has_walk]]
     is_between_tours = (leg_in[stop_first] == DRIVING) & (leg_out[stop_last] == DRIVING)
     heading = _headings(stop_first, BACKWARD, RADIUS_M, stop_xyz, leg_in, xyz)
     way_there = _headings(stop_first, BACKWARD, APPROACH_M, stop_xyz, leg_in, xyz)
     way_on = _headings(stop_last, FORWARD, APPROACH_M, stop_xyz, leg_in, xyz)
     turn_cosine = (way_there * way_on).sum(axis=1).clip(-1, 1)
+    turn_deg = np.where(is_between_tours, np.degrees(np.arccos(turn_cosine)), np.nan)
+    waited_s = np.maximum(
+        _seconds_near(stop_first, BACKWARD, stop_xyz, leg_in, time_ms, xyz),
+        _seconds_near(stop_last, FORWARD, stop_xyz, leg_in, time_ms, xyz),
+    )
+    is_brief = leave_ms[stop_last] - arrive_ms[stop_first] <= LONGEST_HOLD_MS
     return Cut(
         tours=Spans(tour_first, tour_last, leave_ms[tour_first], arrive_ms[tour_last]),
         stops=Spans(stop_first, stop_last, arrive_ms[stop_first], leave_ms[stop_last]),
         stop_xyz=stop_xyz,
         stop_is_open=leg_out[stop_last] == UNKNOWN,
         stop_is_silent=silences_so_far[stop_last] > silences_so_far[stop_first],
+        stop_has_walk=has_walk,
+        stop_is_held=is_brief & (turn_deg < MOST_HOLD_TURN_DEG) & (waited_s >= LEAST_HOLD_S),
         stop_heading=np.where(is_between_tours[:, None], heading, np.nan),
-        stop_turn_deg=np.where(is_between_tours, np.degrees(np.arccos(turn_cosine)), np.nan),
+        stop_turn_deg=turn_deg,
         stop_fixes=stop_last - stop_first + 1 - in_tour[stop_first] - in_tour[stop_last],
+        waits=find_waits(leg_in, silent, speeds, time_ms, xyz),
+        arrive_ms=arrive_ms,
+        leave_ms=leave_ms,
+        is_silent=silent,
         is_driving=leg_in == DRIVING,
         lone_fixes=int((~in_stop & ~in_tour).sum()),
     )
-
-
-def _runs(is_chosen: Array) -> tuple[Array, Array]:
-    """The first and last row of each run of chosen legs."""
-    change = np.diff(is_chosen.astype(np.int8), append=0)
-    return np.flatnonzero(change == 1), np.flatnonzero(change == -1)
-
-
-@kernel
-def _label_legs(
-    first: Array, time_ms: Array, xyz: Array, pace_s: Array, silent: Array, standstills: Array, threshold_s: float
-) -> Array:
-    """The label of the leg that ends at each row."""
-    leg = np.full(len(time_ms), DRIVING, np.uint8)
-    for row in range(1, len(leg)):
-        if silent[row]:
-            leg[row] = PARKED if _stayed_put(row, time_ms, xyz, pace_s) else UNKNOWN
-    is_first = np.zeros(len(leg), np.bool_)
-    for row in first[:-1]:
-        leg[row] = UNKNOWN
-        is_first[row] = True
-    for k in range(len(standstills)):
-        start, last = standstills[k, 0], standstills[k, 1]
-        is_long = time_ms[last] - time_ms[start] > 1000 * threshold_s
-        follows_stop = _is_parked_in_place(start, leg, xyz)
-        precedes_stop = last + 1 < len(leg) and _is_parked_in_place(last + 1, leg, xyz)
-        if is_long or follows_stop or precedes_stop:
-            for row in range(start + 1, last + 1):
-                leg[row] = PARKED
-    _absorb_drift(leg, xyz)
-    for row in range(1, len(leg)):
-        # Beside a stop, nothing shows how much of the silence was spent parked.
-        adjoins_stop = leg[row - 1] == PARKED or (row + 1 < len(leg) and leg[row + 1] == PARKED)
-        if leg[row] == UNKNOWN and not is_first[row] and not adjoins_stop and _drove_on(row, time_ms, xyz):
-            leg[row] = DRIVING
-    return leg
-
-
-@lean_kernel
-def _drove_on(row: int, time_ms: Array, xyz: Array) -> bool:
-    """Whether the vehicle covered ground at a driving speed during the silence that ends at this row."""
-    seconds = (time_ms[row] - time_ms[row - 1]) / 1000
-    return seconds <= LONGEST_SILENT_DRIVE_S and distance(xyz, row - 1, xyz, row) >= SLOWEST_SILENT_DRIVE_MPS * seconds
-
-
-@lean_kernel
-def _stayed_put(row: int, time_ms: Array, xyz: Array, pace_s: Array) -> bool:
-    """Whether the vehicle was parked during the silence that ends at this row."""
-    seconds = (time_ms[row] - time_ms[row - 1]) / 1000
-    metres = distance(xyz, row - 1, xyz, row)
-    # The last report comes up to one pace before the engine stops, and the next as long after it starts.
-    reach_m = np.fmin(RADIUS_M + 2 * TOWN_SPEED_MPS * pace_s[row], FARTHEST_SILENT_STOP_M)
-    return seconds <= LONGEST_SILENT_STOP_S and metres <= min(reach_m, CREEP_MPS * seconds)
-
-
-@lean_kernel
-def _is_parked_in_place(row: int, leg: Array, xyz: Array) -> bool:
-    return leg[row] == PARKED and distance(xyz, row - 1, xyz, row) < RADIUS_M
-
-
-@lean_kernel
-def _absorb_drift(leg: Array, xyz: Array) -> None:
-    """Make a tour part of the stop beside it if it never leaves that spot."""
-    start = 0
-    for end in range(1, len(leg) + 1):
-        if end < len(leg) and leg[end] == DRIVING:
-            continue
-        # The rows from `start` up to `end` are one tour, or a single fix.
-        follows_stop = leg[start] == PARKED
-        precedes_stop = end < len(leg) and leg[end] == PARKED
-        if follows_stop or precedes_stop:
-            stop_row = start if follows_stop else end - 1
-            farthest_m = 0.0
-            for row in range(start, end):
-                farthest_m = max(farthest_m, distance(xyz, row, xyz, stop_row))
-            if farthest_m < DRIFT_M:
-                for row in range(start + 1, end):
-                    leg[row] = PARKED
-        start = end
 
 
 @kernel
@@ -233,6 +171,21 @@ def _headings(stop_rows: Array, direction: int, reach_m: float, stop_xyz: Array,
         for axis in range(3):
             headings[stop, axis] = direction * (xyz[row, axis] - stop_xyz[stop, axis]) / length_m
     return headings
+
+
+@kernel
+def _seconds_near(stop_rows: Array, direction: int, stop_xyz: Array, leg: Array, time_ms: Array, xyz: Array) -> Array:
+    """For how long the tour before or after each stop was seen within HOLD_M of it. 0 if it never gets farther."""
+    seconds = np.zeros(len(stop_rows))
+    for stop in range(len(stop_rows)):
+        row = stop_rows[stop]
+        while row + direction < len(leg) and leg[max(row, row + direction)] == DRIVING:
+            if distance(xyz, row + direction, stop_xyz, stop) > HOLD_M:
+                if abs(row - stop_rows[stop]) > 1:  # a single leg may hold some of the stop itself
+                    seconds[stop] = abs(time_ms[row] - time_ms[stop_rows[stop]]) / 1000
+                break
+            row += direction
+    return seconds
 
 
 @kernel

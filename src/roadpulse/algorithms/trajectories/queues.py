@@ -1,9 +1,9 @@
 """Tell a jam from parking by the other vehicles at that place and time. The rules are our own.
 
-The evidence is of two kinds. A halt is a long standstill that a vehicle was seen to drive into and out of. A move is a
+A halt is a long standstill that a vehicle was seen to drive into and out of. A move is a
 leg between two fixes that was driven at speed. A halt is a jam if all of these hold:
 
-- Other vehicles stood in the same queue, and they left in the order in which they came.
+- Other vehicles stood in the same queue, or the halt's own track shows a queue. Nobody left out of turn.
 - It is not at a place where vehicles keep halting for hours on end, such as a taxi rank.
 - No vehicle drove past it.
 """
@@ -13,16 +13,27 @@ import numpy as np
 from roadpulse.algorithms.trajectories.standstills import RESOLVING_PACE_S
 from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 
-# A halt or a move.
+# The kinds of event. `ranks` judges the three kinds of wait, which `waits` defines, by the last three kinds.
+MOVE = 0
+MOVE_UP = 1  # a move on the way into or out of a creep, which is no through traffic
+HALT = 2
+HELD = 3  # a halt that looks like a queue on its own track
+CREEP = 4
+LINGER = 5
+HANG_ABOUT = 6
+CREEP_MARK = 7  # a moment at which a vehicle was in a creeping queue
+SLOW_MARK = 8  # one at which it was slow, but not for that long
+LOG_END = 9  # a moment at which a log began or ended with a vehicle lingering
 EVENT = np.dtype(
     [
         ("bucket", "<i8"),  # the number of the bucket of time in which it is judged
         ("vehicle", "<i8"),  # a hash of its id
         ("start_ms", "<i8"),
         ("end_ms", "<i8"),
-        ("xyz", "<f8", 3),  # earth-centred metres: the place of a halt, or the middle of a move
-        ("vector", "<f8", 3),  # the heading of a halt as a unit vector, or the whole of a move as a vector in metres
-        ("pace_s", "<f8"),  # the usual time between the device's reports for a halt; NaN marks a move
+        ("xyz", "<f8", 3),  # earth-centred metres: the place of a halt, the middle of a move, or the start of a wait
+        ("vector", "<f8", 3),  # the heading of a halt as a unit vector, or the whole of a move or a wait in metres
+        ("pace_s", "<f4"),  # the usual time between the device's reports, for a halt
+        ("kind", "<i4"),
     ]
 )
 
@@ -55,14 +66,25 @@ def find_jams(events: Array, from_ms: int, to_ms: int) -> Array:
         jams = find_jams(events, start_ms, start_ms + 4 * 3_600_000)
         held_s = (jams["end_ms"] - jams["start_ms"]) / 1000
     """
-    # Sorted along the axis on which they spread most, the events near any place lie in one short run.
-    axis = np.ptp(events["xyz"], axis=0).argmax()
-    events = events[np.argsort(events["xyz"][:, axis])]
-    is_move = np.isnan(events["pace_s"])
-    halts = events[~is_move]
-    moves = events[is_move]
-    is_jam = _judge_halts(halts, moves, halts["xyz"][:, axis].copy(), moves["xyz"][:, axis].copy(), from_ms, to_ms)
-    return halts[is_jam]
+    axis = widest_axis(events)
+    halts, halt_m = sorted_by_place(events[np.isin(events["kind"], (HALT, HELD))], axis)
+    moves, move_m = sorted_by_place(events[np.isin(events["kind"], (MOVE, MOVE_UP))], axis)
+    return halts[_judge_halts(halts, moves, halt_m, move_m, from_ms, to_ms)]
+
+
+def widest_axis(events: Array) -> int:
+    """Return the axis on which some events spread most. Sorted along it, those near any place lie in one short run."""
+    return int(np.ptp(events["xyz"], axis=0).argmax())
+
+
+def sorted_by_place(events: Array, axis: int) -> tuple[Array, Array]:
+    """Return the events sorted along one axis, and their coordinates on it.
+
+    Example:
+        halts, halt_m = sorted_by_place(halts, widest_axis(halts))
+    """
+    events = events.take(np.argsort(events["xyz"][:, axis]))
+    return events, events["xyz"][:, axis].copy()
 
 
 @kernel
@@ -88,7 +110,7 @@ def _judge_halts(halts: Array, moves: Array, halt_m: Array, move_m: Array, from_
 
 @lean_kernel
 def _is_queued(halt: Record, others: Array, peers: Array) -> bool:
-    """Whether enough vehicles stood in line with it, and none on its spot left out of turn. `peers` is scratch."""
+    """Whether it stood in a queue, and no vehicle on its spot left out of turn. `peers` is scratch space."""
     count = 0
     for other in others:
         if not _stood_in_line(halt, other):
@@ -102,7 +124,7 @@ def _is_queued(halt: Record, others: Array, peers: Array) -> bool:
             peers[count] = other["vehicle"]
             count += 1
     needed = LEAST_PEERS if halt["pace_s"] <= RESOLVING_PACE_S else LEAST_SPARSE_PEERS
-    return count >= needed
+    return count >= needed or halt["kind"] == HELD
 
 
 @lean_kernel
@@ -131,20 +153,32 @@ def _left_out_of_turn(halt: Record, other: Record) -> bool:
 
 
 @lean_kernel
-def _is_at_stand(halt: Record, others: Array) -> bool:
-    """Whether other vehicles keep halting on this spot for hours."""
-    window_start_ms = halt["start_ms"] - STAND_WINDOW_MS
-    window_end_ms = halt["end_ms"] + STAND_WINDOW_MS
+def count_near(event: Record, others: Array, reach_m: float, window_ms: int) -> tuple[int, int, int]:
+    """Return how many events of other vehicles begin near an event, up to `window_ms` before or after it.
+
+    Also return in how many quarter hours they begin, and how many quarter hours there are from the first to the last.
+    """
+    window_start_ms = event["start_ms"] - window_ms
+    window_end_ms = min(event["end_ms"], event["start_ms"] + LONGEST_JAM_MS) + window_ms
     slots_seen = 0  # one bit for each quarter hour of the window
-    count = 0
+    count = slots = 0
+    first_slot, last_slot = 63, 0
     for other in others:
         is_in_window = window_start_ms <= other["start_ms"] <= window_end_ms
-        if is_in_window and other["vehicle"] != halt["vehicle"] and _squared_distance(halt, other) < SAME_SPOT_M**2:
-            slot_bit = 1 << (other["start_ms"] // SLOT_MS - window_start_ms // SLOT_MS)
-            if not slots_seen & slot_bit:
-                slots_seen |= slot_bit
-                count += 1
-    return count >= LEAST_STAND_SLOTS
+        if is_in_window and other["vehicle"] != event["vehicle"] and _squared_distance(event, other) < reach_m**2:
+            slot = other["start_ms"] // SLOT_MS - window_start_ms // SLOT_MS
+            count += 1
+            slots += not slots_seen & (1 << slot)
+            slots_seen |= 1 << slot
+            first_slot, last_slot = min(first_slot, slot), max(last_slot, slot)
+    return count, slots, max(last_slot - first_slot + 1, 0)
+
+
+@lean_kernel
+def _is_at_stand(halt: Record, others: Array) -> bool:
+    """Whether other vehicles keep halting on this spot for hours."""
+    _, slots, _ = count_near(halt, others, SAME_SPOT_M, STAND_WINDOW_MS)
+    return slots >= LEAST_STAND_SLOTS
 
 
 @lean_kernel
@@ -152,18 +186,22 @@ def _is_passed(halt: Record, moves: Array) -> bool:
     """Whether another vehicle drove past in the same direction while this one stood."""
     for move in moves:
         is_meanwhile = move["start_ms"] > halt["start_ms"] and move["end_ms"] < halt["end_ms"] - MARGIN_MS
-        if not is_meanwhile or move["vehicle"] == halt["vehicle"]:
-            continue
-        # A move's `vector` is not a unit vector, so each product with it carries the move's length as a factor.
-        squared_length = _way_dot_way(move, move)
-        ahead_times_length = _offset_dot_way(halt, move, move)
-        is_alongside = abs(ahead_times_length) < squared_length / 2
-        if is_alongside:
-            sideways_squared_m = _squared_distance(halt, move) - ahead_times_length**2 / squared_length
-            is_same_road = sideways_squared_m < SAME_ROAD_M**2
-            if is_same_road and _way_dot_way(halt, move) > SAME_HEADING_COSINE * np.sqrt(squared_length):
-                return True
+        if is_meanwhile and move["vehicle"] != halt["vehicle"] and drives_past(halt, move):
+            return True
     return False
+
+
+@lean_kernel
+def drives_past(event: Record, move: Record) -> bool:
+    """Return whether a move leads past the place of an event, on the same road and in the same direction."""
+    # A move's `vector` is not a unit vector, so each product with it carries the move's length as a factor.
+    squared_length = _way_dot_way(move, move)
+    ahead_times_length = _offset_dot_way(event, move, move)
+    if abs(ahead_times_length) >= squared_length / 2:
+        return False
+    sideways_squared_m = _squared_distance(event, move) - ahead_times_length**2 / squared_length
+    is_same_road = sideways_squared_m < SAME_ROAD_M**2
+    return is_same_road and _way_dot_way(event, move) > SAME_HEADING_COSINE * np.sqrt(squared_length)
 
 
 @lean_kernel

@@ -60,7 +60,7 @@ def find_standstills(track_first: Array, xyz: Array, silent: Array) -> Array:
         first, end = track_first[track], track_first[track + 1]
         earliest = first  # the rows before this belong to another standstill or vehicle
         while first < end:
-            last = _grow_run(first, end, xyz, silent, centre)
+            last = grow_run(first, end, xyz, silent, RADIUS_M, centre)
             if last == first:
                 first += 1
                 continue
@@ -83,7 +83,7 @@ def find_standstills(track_first: Array, xyz: Array, silent: Array) -> Array:
 
 
 @lean_kernel
-def _grow_run(first: int, end: int, xyz: Array, silent: Array, centre: Array) -> int:
+def grow_run(first: int, end: int, xyz: Array, silent: Array, radius_m: float, centre: Array) -> int:
     """Add fixes while they stay near the mean of those before. Returns the last one, and leaves the mean in `centre`.
 
     One stray fix does not end a run that already has two members.
@@ -95,7 +95,7 @@ def _grow_run(first: int, end: int, xyz: Array, silent: Array, centre: Array) ->
     for row in range(first + 1, end):
         if silent[row]:
             break
-        if distance(xyz, row, centre, 0) < RADIUS_M:
+        if distance(xyz, row, centre, 0) < radius_m:
             last = row
             members += 1
             for axis in range(3):

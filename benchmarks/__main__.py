@@ -13,7 +13,7 @@ SECTIONS = {
     "graphhopper": "production.graphhopper", "writes": "production.writes", "cluster": "production.cluster",
     "day": "daily.one_more_day", "drift": "daily.learned_apart", "kills": "daily.kills",
     "listen": "sensors.listener", "follow": "sensors.follow", "series": "sensors.series_in_folder",
-    "series-cassandra": "sensors.series_in_cassandra", "api": "serving.api",
+    "series-cassandra": "sensors.series_in_cassandra", "api": "serving.api", "intervals": "intervals.coverage",
 }  # fmt: skip
 
 parser = argparse.ArgumentParser("python benchmarks", description=__doc__)

@@ -107,7 +107,7 @@ def test_a_path_is_unbroken_and_its_times_and_fixes_add_up(grid, walk):
     )
 )
 def test_sums_and_percentiles_are_those_of_pandas(records):
-    passes, cells = np.array(records, sums.PASS), cells_of(None)
+    passes, cells = np.array([(*record, 30) for record in records], sums.PASS), cells_of(None)
     rows = pd.DataFrame(passes).astype(int).assign(kmh=lambda t: (3.6 * t.mm / t.ms).where(t["flags"] & sums.WHOLE > 0))
     how = {"passes": ("mm", "size"), "vehicles": ("vehicle", "nunique"), "mm": ("mm", "sum"), "ms": ("ms", "sum")}
     in_cells = rows.merge(

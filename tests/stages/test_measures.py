@@ -53,9 +53,9 @@ def test_an_hours_measures(measured):
         "low_kmh": speed / margin, "high_kmh": speed * margin, "variation": variation,
         "p15_kmh": 16, "p50_kmh": 30, "p85_kmh": 44, "free_flow_kmh": free,
         "delay_s": 411 - 3.6 * 2500 / free, "travel_time_index": mean_s / (3.6 * 500 / free),
-        "planning_time_index": (90 + 0.8 * 90) / (3.6 * 500 / free), "dense_share": 0.4,
+        "planning_time_index": (90 + 0.8 * 90) / (3.6 * 500 / free), "dense_share": 0.4, "leg_s": math.nan,
         "anonymity": 3, "free_flow_vehicles": 2,
-    }, abs=0.002)  # fmt: skip
+    }, abs=0.002, nan_ok=True)  # fmt: skip
 
 
 def test_a_short_part_counts_toward_the_speed_and_has_none_of_its_own(measured):

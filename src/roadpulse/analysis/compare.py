@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 from scipy import stats
 
+from roadpulse.algorithms.measures.formulas import interpolation_scale
 from roadpulse.analysis.empty import too_few_vehicles, with_reason
 from roadpulse.analysis.study import Study
 from roadpulse.core.errors import SettingsError, StoreError
@@ -27,8 +28,13 @@ FALSE_DISCOVERY_RATE = 0.05
 LEAST_CHANGE = 0.05  # a smaller one is never called significant
 LEAST_DEGREES = 10  # of freedom; with fewer, no error is given
 LEAST_VARIATION = 0.02  # a few passes may agree by chance
+# The standard error of interpolation, as a share of `interpolation_scale`. Two ranges that are logged alike err alike,
+# so most of it cancels in a change.
+INTERPOLATION_ERROR = 0.3
+INTERPOLATION_CORRELATION = 0.9
 LEAST_SEGMENTS = 50  # from which the scatter of all changes tells how days differ anyway
 
+INTERPOLATED_BY = ["leg_s", "time_s", "distance_m", "passes"]
 SUMS = ["passes_before", "passes_after", "speed_kmh_before", "speed_kmh_after"]
 
 Dates = tuple[date, date]
@@ -128,11 +134,21 @@ def _weighted_sums(paired: pd.DataFrame) -> pd.DataFrame:
 def _standard_error(log_change: pd.Series, sums: pd.DataFrame, whole: pd.DataFrame) -> pd.Series:
     # The variation is that of the whole period: within an hour there are too few passes to meet the rare long waits.
     variation = np.fmax(whole.variation_before, whole.variation_after).reindex(sums.index).clip(LEAST_VARIATION)
-    error = (variation * np.sqrt(sums.variance) / sums.weight).where(sums.degrees >= LEAST_DEGREES)
+    sampling = (variation * np.sqrt(sums.variance) / sums.weight).where(sums.degrees >= LEAST_DEGREES)
+    error = np.sqrt(sampling**2 + _interpolation_variance(whole).reindex(sums.index))
     scores = (log_change / error).dropna()
     if len(scores) >= LEAST_SEGMENTS:
         error *= max(stats.median_abs_deviation(scores, scale="normal"), 1)
     return error
+
+
+def _interpolation_variance(whole: pd.DataFrame) -> pd.Series:
+    """Of the change. It is large if the ranges were logged at different rates, which alone shifts the speeds."""
+    before, after = (
+        INTERPOLATION_ERROR * interpolation_scale(*(whole[f"{name}_{side}"] for name in INTERPOLATED_BY)).fillna(0)
+        for side in ("before", "after")
+    )
+    return before**2 + after**2 - 2 * INTERPOLATION_CORRELATION * before * after
 
 
 def _measure(study: Study, spark: SparkSession, dates: Dates, days: str, periods: list[str]) -> pd.DataFrame:
@@ -141,9 +157,7 @@ def _measure(study: Study, spark: SparkSession, dates: Dates, days: str, periods
     summed = sum_passes(traversals, study.clock, measuring, bins=False)
     try:
         rows = summed.table("measures").where((F.col("days") == days) & F.col("period").isin(periods))
-        found = to_pandas(
-            rows.select("segment_id", "period", "passes", "vehicles", "distance_m", "speed_kmh", "variation")
-        )
+        found = to_pandas(rows.select("segment_id", "period", "vehicles", "speed_kmh", "variation", *INTERPOLATED_BY))
     finally:
         summed.release()
     if found.empty:

@@ -53,7 +53,7 @@ _COLUMNS = {
     "measures": {
         **_CELL, **_TOTALS, "low_kmh": REAL, "high_kmh": REAL, "variation": REAL, "p15_kmh": REAL, "p50_kmh": REAL,
         "p85_kmh": REAL, "free_flow_kmh": REAL, "delay_s": REAL, "travel_time_index": REAL,
-        "planning_time_index": REAL, "dense_share": REAL, "anonymity": LONG, "free_flow_vehicles": LONG,
+        "planning_time_index": REAL, "dense_share": REAL, "leg_s": REAL, "anonymity": LONG, "free_flow_vehicles": LONG,
     },
     "channel_measures": {**_CELL, **_CHANNEL, "anonymity": LONG},
     "bin_anonymity": {"segment_id": LONG, "channel": TEXT, "bin_start": TIME, "anonymity": LONG},

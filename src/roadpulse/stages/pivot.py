@@ -35,6 +35,7 @@ from roadpulse.spark.shipping import SharedArrays
 
 NEEDED = ["vehicle_id", "segment_id", "enter", "exit", "distance_m"]
 LEAST_WHOLE_FRACTION = 0.5  # a pass counts as whole if it covers this much of its segment
+LONGEST_LEG_S = np.iinfo(sums.PASS["leg_s"]).max
 SLOTS_AN_HOUR = DAY_SLOTS // 24
 
 
@@ -105,7 +106,7 @@ def passes_by_segment(traversals: DataFrame, clock: Clock) -> DataFrame:
     """Return the timed traversals as blocks of PASS records, with all those of a segment in one part."""
     require(traversals, "traversals", *NEEDED)
     tasks = shuffle_tasks(traversals.sparkSession)
-    optional = [name for name in ("dense", "fraction") if name in traversals.columns]
+    optional = [name for name in ("dense", "fraction", "leg_s") if name in traversals.columns]
     blocks = map_batches(_timed(traversals), partial(_to_pass_blocks, clock, tasks), BLOCKS, NEEDED + optional)
     return blocks.repartition(tasks, "part")
 
@@ -161,6 +162,7 @@ def _to_pass_blocks(clock: Clock, tasks: int, batches: Batches) -> Iterator[pa.R
         distance_mm = np.rint(numbers(batch, "distance_m") * 1000)
         fraction = numbers(batch, "fraction") if "fraction" in batch.schema.names else 1
         is_dense = numbers(batch, "dense") if "dense" in batch.schema.names else False
+        leg_s = np.nan_to_num(numbers(batch, "leg_s").astype(float)) if "leg_s" in batch.schema.names else 0
         is_whole = (fraction >= LEAST_WHOLE_FRACTION) & (duration_ms > 0) & (distance_mm > 0)
         bin_start, slot = clock.bin_and_slot(enter_ms)
         yield to_blocks(
@@ -174,6 +176,7 @@ def _to_pass_blocks(clock: Clock, tasks: int, batches: Batches) -> Iterator[pa.R
             bin=bin_start,
             slot=slot,
             flags=is_whole * sums.WHOLE + is_dense * sums.DENSE,
+            leg_s=np.clip(np.rint(leg_s), 0, LONGEST_LEG_S),
         )
 
 

@@ -18,6 +18,11 @@ from roadpulse.core.periods import ALL_DAYS, WHOLE_DAY, Cell, FreeFlow
 from roadpulse.core.schemas import SCHEMAS, TIME
 
 CONFIDENCE = 0.95  # of the interval from `low_kmh` to `high_kmh`
+# The error of interpolation, fitted on the simulated city of Baltimore; see docs/benchmarks.md. The truth lies below
+# the estimate by more than above it, because a long wait on one segment gets shared with its neighbours.
+INTERPOLATION_BELOW = 0.8
+INTERPOLATION_ABOVE = 0.45
+INTERPOLATION_LENGTH_POWER = 0.85
 LEAST_FREE_FLOW_PASSES = 5  # a period with fewer whole passes gives no free-flow speed
 MICROSECONDS_PER_MINUTE = 60_000_000
 
@@ -40,6 +45,18 @@ def excess_s(time_s: Any, distance_m: Any, free_flow_kmh: Any) -> Any:
     24.0
     """
     return time_s - 3.6 * distance_m / free_flow_kmh
+
+
+def interpolation_scale(leg_s: Any, time_s: Any, distance_m: Any, passes: Any) -> Any:
+    """Return the scale of the error in the log of a mean speed that comes from sharing each leg's time among roads.
+
+    `leg_s` is the mean over the passes, and the time and the distance are their sums. The error grows with the legs'
+    length, and is largest on a short, slow segment. More passes do not shrink it, since all are shared alike.
+
+    >>> [float(interpolation_scale(60, 15 * passes, 100 * passes, passes).round(2)) for passes in (10, 1000)]
+    [0.6, 0.6]
+    """
+    return np.sqrt(leg_s * time_s / passes) / np.maximum(distance_m / passes, 1) ** INTERPOLATION_LENGTH_POWER
 
 
 def times_table(bins: Array) -> pa.Table:
@@ -79,10 +96,12 @@ def measures_table(
             free_flow_kmh = limits.reindex(sums["segment_id"]).to_numpy()
             free_flow_vehicles = np.zeros(len(sums), np.int64)
         variation = _variation(sums)
-        margin = _confidence_factor(variation, sums["passes"])
+        sampling = _sampling_margin(variation, sums["passes"])
+        leg_s = sums["leg_s"] / sums["passes"]
+        interpolation = interpolation_scale(leg_s, totals["time_s"], totals["distance_m"], sums["passes"])
         measures = {
-            "low_kmh": mean_kmh / margin,
-            "high_kmh": mean_kmh * margin,
+            "low_kmh": mean_kmh / np.exp(np.hypot(sampling, INTERPOLATION_BELOW * interpolation)),
+            "high_kmh": mean_kmh * np.exp(np.hypot(sampling, INTERPOLATION_ABOVE * interpolation)),
             "variation": variation,
             "p15_kmh": sums["p15"],
             "p50_kmh": sums["p50"],
@@ -92,6 +111,7 @@ def measures_table(
             "travel_time_index": free_flow_kmh / mean_kmh,
             "planning_time_index": free_flow_kmh / sums["slow_kmh"],
             "dense_share": sums["dense"] / sums["passes"],
+            "leg_s": np.where(leg_s > 0, leg_s, np.nan),
         }
         rounded = {name: values.round(3) for name, values in measures.items()}
     labels = {
@@ -110,15 +130,15 @@ def _variation(sums: Array) -> Array:
     return np.where(passes > 1, deviation_ms / mean_ms, np.nan)
 
 
-def _confidence_factor(variation: Array, passes: Array) -> Array:
-    """The factor by which the true mean speed may lie above or below the observed one.
+def _sampling_margin(variation: Array, passes: Array) -> Array:
+    """The log of the factor by which the true mean speed may lie above or below that of the observed passes.
 
     This is Student's interval for a ratio of sums. It is taken on a log scale, so that it never reaches zero.
     """
     # The quantile is slow to compute, so it is taken once for each distinct number of passes.
     row_of, distinct_passes = pd.factorize(passes)
     t_quantile = special.stdtrit(distinct_passes - 1, (1 + CONFIDENCE) / 2)[row_of]
-    return np.exp(t_quantile * variation / np.sqrt(passes))
+    return t_quantile * variation / np.sqrt(passes)
 
 
 def _observed_free_flow(sums: Array, cells: Sequence[Cell], rule: FreeFlow) -> tuple[Array, Array]:

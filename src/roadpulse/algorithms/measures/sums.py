@@ -27,6 +27,7 @@ PASS = np.dtype(
         ("bin", "<i4"),  # when its bin starts, in minutes since 1970
         ("slot", "u1"),  # its quarter hour: those of a weekday come first, and then those of a weekend day
         ("flags", "u1"),
+        ("leg_s", "<u2"),  # the longest time between two fixes that touches it, or 0 if that is not known
     ]
 )
 # The bits of `flags`.
@@ -54,6 +55,7 @@ CELL = np.dtype(
     [
         *_COMMON_FIELDS,
         ("dense", "i8"),  # how many of the passes are DENSE
+        ("leg_s", "i8"),  # the sum of the passes' longest legs
         ("squares", "f8"),  # the sum of the squared milliseconds that each pass took beyond the cell's mean speed
         ("p15", "f8"),  # percentiles of the whole passes' speeds, in km/h
         ("p50", "f8"),
@@ -171,6 +173,7 @@ def _sum_cells(
                 total = totals[row_of_cell[cell]]
                 _add_pass(total, cell, one_pass)
                 total["dense"] += (one_pass["flags"] & DENSE) > 0
+                total["leg_s"] += one_pass["leg_s"]
 
         # Give each cell a stretch of one array for its speeds.
         size = 0

@@ -1,0 +1,64 @@
+"""How often the true hourly speed of a segment lies inside its 95% interval, and how wide the intervals are."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import roadpulse
+from roadpulse.core.geometry import to_xyz
+from roadpulse.core.periods import HOUR_NAMES
+from roadpulse.spark.session import to_pandas
+
+from accuracy import RATES, Matched
+from harness import DATA, print_table
+
+BUSY_PASSES = 20  # from here on the sampling error is small, so the error of interpolation decides
+
+
+def coverage(_: Namespace, work: Path) -> None:
+    rows = []
+    for city in (DATA / "baltimore", DATA / "harrisburg"):
+        truth = true_speeds(city)
+        for rate in RATES:
+            if (log := city / f"fixes_{rate}s.csv.gz").exists():
+                measures = to_pandas(roadpulse.measure(Matched(log, city, work).route().traversals, "UTC"))
+                rows.append([city.name, f"{rate} s", *judge(measures, truth)])
+    inside = ["Inside", f"Inside, {BUSY_PASSES} passes or more"]
+    print_table(["City", "Rate", "Road-hours", *inside, "Median width, km/h", "Median width, busy"], rows)
+
+
+def judge(measures: pd.DataFrame, truth: pd.DataFrame) -> list[str]:
+    """Over every road-hour that has an interval and a true speed."""
+    cells = measures.query("days == 'all'").dropna(subset="low_kmh").merge(truth)
+    is_inside = cells.true_kmh.between(cells.low_kmh, cells.high_kmh)
+    is_busy = cells.passes >= BUSY_PASSES
+    width_kmh = cells.high_kmh - cells.low_kmh
+    shares = f"{is_inside.mean():.1%}", f"{is_inside[is_busy].mean():.1%}"
+    return [f"{len(cells):,}", *shares, f"{width_kmh.median():.1f}", f"{width_kmh[is_busy].median():.1f}"]
+
+
+def true_speeds(city: Path) -> pd.DataFrame:
+    """The fleet's true speed on each segment, by the UTC hour in which each pass began."""
+    driven = pd.read_parquet(city / "truth.parquet").merge(_node_pairs(city), on=["from_node", "to_node"])
+    driven = driven.sort_values(["vehicle_id", "enter", "exit"])
+    keys = driven[["vehicle_id", "drive", "segment_id"]]
+    passes = driven.assign(
+        metres=driven.length_m * driven.fraction, seconds=(driven.exit - driven.enter).dt.total_seconds()
+    ).groupby((keys != keys.shift()).any(axis=1).cumsum())
+    passes = passes.agg({"segment_id": "first", "enter": "first", "metres": "sum", "seconds": "sum"})
+    period = np.array(HOUR_NAMES)[passes.enter.dt.hour]
+    sums = passes.assign(period=period).groupby(["segment_id", "period"])[["metres", "seconds"]].sum()
+    return (3.6 * sums.metres / sums.seconds)[sums.seconds > 0].rename("true_kmh").reset_index()
+
+
+def _node_pairs(city: Path) -> pd.DataFrame:
+    segments = roadpulse.segments_geodataframe(roadpulse.load_roads(city / "map.osm.pbf"))
+    nodes = segments[["segment_id", "node_ids"]].explode("node_ids")
+    points = segments.get_coordinates()
+    xyz = to_xyz(points.x.to_numpy(), points.y.to_numpy())
+    segment_id, node = nodes.segment_id.to_numpy(), nodes.node_ids.to_numpy(np.int64)
+    pairs = {"segment_id": segment_id[1:], "from_node": node[:-1], "to_node": node[1:]}
+    length_m = np.linalg.norm(np.diff(xyz, axis=0), axis=1)
+    return pd.DataFrame(pairs).assign(length_m=length_m)[segment_id[1:] == segment_id[:-1]]

@@ -53,6 +53,6 @@ def test_a_change_that_a_sparser_log_could_explain_is_not_significant(leg_after_
     [(4, 135, 0.1, False), (4, 40, 0.2, False), (2000, 135, 8, False), (4, 2, 7, True), (500, 20, 40, True)],
 )
 def test_a_bottleneck_is_slow_and_costs_each_pass_some_time(length_m, speed_kmh, delay_per_pass_s, expected):
-    speeds = {"speed_kmh": speed_kmh, "p15_kmh": 0.8 * speed_kmh, "free_kmh": 90}
+    speeds = {"speed_kmh": speed_kmh, "p15_kmh": 0.8 * speed_kmh}
     segment = SimpleNamespace(length_m=length_m, distance_m=1000 * length_m, delay_s=1000 * delay_per_pass_s, **speeds)
     assert bottlenecks._holds_traffic_up([segment]) == expected

@@ -31,6 +31,7 @@ LEAST_SLOWNESS = 0.35
 LEAST_FLOW = 0.25
 SLOWEST_COUNTED = 1.0  # the most excess that counts: next to a crawl, merely slow is slow enough
 LEAST_DELAY_PER_PASS_S = 1.0  # a log cannot show less
+FLOWING_KMH = 90.0  # traffic that is this fast is not held up, however fast the quickest drive
 PEAK_RATIO = 1.25  # an hour is a peak only if it is this much slower than the stretch's better hours
 SLOTS_AN_HOUR = DAY_SLOTS // 24
 
@@ -72,7 +73,7 @@ def _delay_per_pass_s(stretch: list[Segment]) -> float:
 
 def _holds_traffic_up(stretch: list[Segment]) -> bool:
     """Some delay follows from the mere scatter of speeds, since free flow is a percentile of them."""
-    is_ever_slow = any(min(segment.speed_kmh, segment.p15_kmh) < segment.free_kmh for segment in stretch)
+    is_ever_slow = any(min(segment.speed_kmh, segment.p15_kmh) < FLOWING_KMH for segment in stretch)
     return is_ever_slow and _delay_per_pass_s(stretch) >= LEAST_DELAY_PER_PASS_S
 
 
@@ -80,7 +81,7 @@ def _why_none(study: Study, days: str, period: str, public: pd.DataFrame) -> str
     if public.empty:
         return why_no_speeds(study, days, [period])
     if (public.delay_s > 0).any():
-        return "No road was slower than the map's speed for it, with a delay of a second or more for each pass."
+        return "No road slowed its traffic by a second or more for each pass."
     delays = study.store.tables.read_small("measures", ["delay_s"], days=[days], period=[period]).to_pandas().delay_s
     if (delays > 0).any():
         return too_few_vehicles(study.settings.min_vehicles, "No road with a delay was driven")

@@ -44,7 +44,8 @@ def store(request, tmp_path):
 
 def assert_answer(name, table):
     """Later releases may add columns."""
-    expected = ANSWERS[name]
+    # Release 0.1.0 also listed stretches with no delay to speak of.
+    expected = [row for row in ANSWERS[name] if name != "bottlenecks" or row["delay_per_pass_s"] >= 1]
     table = pd.DataFrame(table)[list(expected[0])]
     if "segment_id" in table:
         table = table.astype({"segment_id": str})

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
         sources,
         status,
     )
+    from roadpulse.api.tables import read_table, snapshot
 
 __all__ = [
     "EmptyAnswerWarning",
@@ -58,6 +59,7 @@ __all__ = [
     "places",
     "read",
     "read_segments",
+    "read_table",
     "readmit",
     "remove",
     "rollup",
@@ -66,6 +68,7 @@ __all__ = [
     "segments",
     "segments_geodataframe",
     "series",
+    "snapshot",
     "sources",
     "speeds",
     "start_spark",
@@ -81,7 +84,7 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 def __getattr__(name: str) -> Any:
     """Spark and numba take seconds to import, which `roadpulse --help` should not pay."""
     if name in __all__:
-        for module in ("stores", "stages", "questions", "readings"):
+        for module in ("tables", "stores", "stages", "questions", "readings"):
             if found := getattr(import_module(f"roadpulse.api.{module}"), name, None):
                 return found
     raise AttributeError(f"module 'roadpulse' has no attribute {name!r}")

@@ -12,11 +12,12 @@ import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.analysis.study import with_geometry
+from roadpulse.api.tables import check_table
 from roadpulse.core.errors import StoreError
 from roadpulse.core.progress import Progress
-from roadpulse.core.schemas import SCHEMAS, TIMED_BY
+from roadpulse.core.schemas import TIMED_BY
 from roadpulse.core.settings import Settings
-from roadpulse.core.values import did_you_mean, parse_date
+from roadpulse.core.values import parse_date
 from roadpulse.core.window import Window
 from roadpulse.pipeline import forgetting, removing
 from roadpulse.pipeline.export import export_to_search
@@ -136,10 +137,7 @@ def read(spark: SparkSession, store: str | Path, table: str, **settings: Any) ->
     Example:
         roadpulse.read(spark, "out", "traversals", from_date="2024-03-05", to_date="2024-03-08")
     """
-    if table not in SCHEMAS:
-        raise StoreError(
-            f"There is no table {table!r}{did_you_mean(table, SCHEMAS)}; a store has {', '.join(SCHEMAS)}."
-        )
+    check_table(table)
     chosen = Settings.load(store=store, **settings)
     opened = open_store(chosen)
     # The DataFrame is lazy, so its rows stay pinned for as long as this process may read them.
@@ -155,7 +153,7 @@ def read_segments(store: str | Path, **settings: Any) -> gpd.GeoDataFrame:
     """A store's segments, with their lines in WGS 84 degrees. It starts no Spark.
 
     Example:
-        roadpulse.read_segments("out").merge(pd.read_parquet("out/timetable"))
+        roadpulse.read_segments("out").merge(roadpulse.read_table("out", "timetable"))
     """
     with closing(open_store(Settings.load(store=store, **settings))) as opened:
         opened.require_manifest()

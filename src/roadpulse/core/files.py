@@ -20,9 +20,9 @@ def replacing(file: Path) -> Iterator[Path]:
     draft = file.with_name(f".{uuid.uuid4().hex}.part{file.suffix}")
     try:
         yield draft
-        _sync(draft)
+        sync(draft)
         draft.replace(file)
-        _sync(file.parent)
+        sync(file.parent)
     finally:
         if os.path.exists(draft):
             draft.unlink()
@@ -55,7 +55,15 @@ def replace_text(file: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
-def _sync(path: Path) -> None:
+def make_folder(folder: Path) -> None:
+    """Make a folder unless it is there, so that it outlasts a power cut. Its parent must exist."""
+    if not folder.is_dir():
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)
+
+
+def sync(path: Path) -> None:
+    """Wait until the disk has a file's content, or the names in a folder."""
     handle = os.open(path, os.O_RDONLY)
     try:
         os.fsync(handle)

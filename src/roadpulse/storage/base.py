@@ -124,7 +124,7 @@ class Store(ABC):
     def manifest(self, *, pin: bool = True) -> Manifest:
         """The manifest of the last commit, or an empty one if there was none. Call it before reading a table.
 
-        With `pin`, a back end that can do so keeps this commit's rows for us until the store is closed.
+        With `pin`, the back end keeps this commit's rows for us until the store is closed.
         """
         return self._load_manifest(pin) or Manifest(self.name)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from typing_extensions import override
 
-from roadpulse.core.files import replacing
+from roadpulse.core.files import make_folder, replacing
 from roadpulse.storage.inbox import Inbox
 
 
@@ -18,7 +18,7 @@ class FolderInbox(Inbox):
 
     @override
     def put(self, name: str, content: bytes) -> None:
-        self.folder.mkdir(exist_ok=True)
+        make_folder(self.folder)
         with replacing(self.folder / name) as draft:
             draft.write_bytes(content)
 

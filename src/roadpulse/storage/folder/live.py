@@ -8,7 +8,7 @@ import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 from typing_extensions import override
 
-from roadpulse.core.files import replacing
+from roadpulse.core.files import make_folder, replacing
 from roadpulse.core.schemas import SCHEMAS, TIMED_BY
 from roadpulse.storage.base import LiveStore
 from roadpulse.storage.folder import parts
@@ -45,7 +45,7 @@ class FolderLive(LiveStore):
     def insert(self, table: str, rows: pa.Table) -> None:
         folder = self.tables.folder / table
         if not folder.exists():
-            folder.mkdir()
+            make_folder(folder)
             _replace(folder / parts.EMPTY, SCHEMAS[table].empty_table())
         if not len(rows):
             return

@@ -3,6 +3,7 @@
 Spark's Python workers write the parts. They also read them where the rows are bound for a kernel.
 """
 
+import os
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import date
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from roadpulse.core.days import date_of, day_of, days_in, split_by
+from roadpulse.core.files import sync
 from roadpulse.core.schemas import SCHEMAS, TEXT, TIMED_BY
 from roadpulse.spark.mapping import Batches
 from roadpulse.storage.widening import widened
@@ -41,6 +43,12 @@ def by_day(table: str, rows: pa.Table) -> Iterator[tuple[str, pa.Table]]:
         yield str(date_of(day)), own
 
 
+def list_parts(folder: Path) -> list[Path]:
+    """Return the files in a table's folder that hold rows."""
+    names = sorted(name for name in os.listdir(folder) if name.endswith(".parquet") and not name.startswith("."))
+    return [folder / name for name in names if name != EMPTY]
+
+
 def day_of_part(part: Path) -> int | None:
     """Return the UTC day that a file holds, counted from 1970, or None if its table has no times.
 
@@ -62,6 +70,7 @@ def write_parts(table: str, folder: Path, batches: Batches) -> Iterator[pa.Recor
         for prefix, rows in by_day(table, pa.Table.from_batches(held).cast(SCHEMAS[table])):
             name = f"{prefix}.{uuid.uuid4().hex}.parquet"
             save(rows, folder / name)
+            sync(folder / name)  # here, since on a shared disk the driver cannot sync what this host has cached
             yield pa.record_batch([[name]], schema=NAMES)
         held.clear()
 

@@ -24,7 +24,7 @@ from typing_extensions import override
 
 from roadpulse.core.days import DAY_MS, milliseconds, split_by
 from roadpulse.core.errors import StoreBusyError
-from roadpulse.core.files import replacing
+from roadpulse.core.files import make_folder, replacing, sync
 from roadpulse.core.schemas import TIME
 from roadpulse.core.spans import Span
 from roadpulse.storage.folder import parts
@@ -223,10 +223,11 @@ class FolderSeries(SeriesStore):
             self._save(table, file, kept)
         elif dropped:
             file.unlink()
+            sync(file.parent)  # or a power cut could bring back what the sums now count as gone
         return dropped
 
     def _save(self, table: str, file: Path, rows: pa.Table) -> None:
-        file.parent.mkdir(exist_ok=True)
+        make_folder(file.parent)
         with replacing(file) as draft:
             parts.save(_sorted(rows.cast(SCHEMAS[table])), draft, GROUP_ROWS, REPEATING_COLUMNS)
 

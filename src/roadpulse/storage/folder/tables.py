@@ -19,13 +19,17 @@ from typing_extensions import override
 
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import StoreError
+from roadpulse.core.files import sync
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.spark.mapping import Origin, map_batches, with_origin
 from roadpulse.spark.session import shuffle_tasks
 from roadpulse.storage.base import TableStore, WantedValues
 from roadpulse.storage.folder import parts
+from roadpulse.storage.folder.commits import PinnedCommit
 
 STAGING = ".roadpulse-staging"
+FILES_AT_A_TIME = 32  # that a scan has open
+PARQUET = ds.ParquetFileFormat()
 
 
 class FolderTables(TableStore):
@@ -36,9 +40,12 @@ class FolderTables(TableStore):
         self.store_name = store_name
         self.staging = folder / STAGING
         self.staged: set[str] = set()
+        self.pinned: PinnedCommit | None = None  # a writer has none, as nobody else changes its tables
 
     @override
     def has(self, table: str) -> bool:
+        if self.pinned:
+            return table in self.pinned.parts
         return table in self.staged or (self.folder / table).is_dir()
 
     @override
@@ -46,10 +53,15 @@ class FolderTables(TableStore):
         _require_shared(spark, self.folder)
         chosen = [part for part in self.parts_of(table) if _is_on(part, days)]
         reader = spark.read.schema(from_arrow_schema(SCHEMAS[table]))
-        if days is not EVERY_DAY:
-            dates = {part.name.partition(".")[0] for part in chosen}
-            reader = reader.option("pathGlobFilter", "{" + ",".join(dates) + "}.*")
-        rows = reader.parquet(_as_pattern(self._path_of(table)))
+        folder = self.pinned.linked(chosen) if self.pinned else self._path_of(table)
+        if folder is None:  # naming each file makes Spark fail, and not mix two commits, if another replaces them
+            rows = reader.parquet(*map(_as_pattern, chosen))
+        else:
+            chosen = [folder / part.name for part in chosen]
+            if days is not EVERY_DAY:
+                dates = {part.name.partition(".")[0] for part in chosen}
+                reader = reader.option("pathGlobFilter", "{" + ",".join(dates) + "}.*")
+            rows = reader.parquet(_as_pattern(folder))
         # Where the next step is Python's, the workers read the files themselves and the rows never enter Java.
         tasks = max(min(len(chosen), shuffle_tasks(spark)), 1)
         file_numbers = spark.range(0, len(chosen), 1, tasks)
@@ -63,38 +75,53 @@ class FolderTables(TableStore):
         is_wanted = pc.scalar(True)
         for name, values in wanted.items():
             is_wanted &= pc.field(name).isin(pa.array(list(values), schema.field(name).type))
-        dataset = ds.dataset(self.parts_of(table), schema)
-        yield from dataset.to_batches(columns=list(columns or schema.names), filter=is_wanted)
+        listed = self.parts_of(table)
+        for first in range(0, len(listed), FILES_AT_A_TIME):
+            fragments = [PARQUET.make_fragment(self._open(part)) for part in listed[first : first + FILES_AT_A_TIME]]
+            dataset = ds.FileSystemDataset(fragments, schema, PARQUET)
+            yield from dataset.to_batches(columns=list(columns or schema.names), filter=is_wanted)
 
     @override
     def write(self, table: str, frame: DataFrame, days: DaySelection = EVERY_DAY, *, append: bool = False) -> None:
         _require_shared(frame.sparkSession, self.folder)
-        # A task that failed leaves files too, so only those that a task reports move on to the draft.
-        written = self._new_folder(table)
-        draft = self._new_folder(table)
+        # A task that failed leaves files too, so only those that a task reports are staged.
+        written = self.new_folder(table)
         work = partial(parts.write_parts, table, written)
-        for (name,) in map_batches(frame, work, parts.NAMES, SCHEMAS[table].names).collect():
-            (written / name).rename(draft / name)
+        names = map_batches(frame, work, parts.NAMES, SCHEMAS[table].names).collect()
+        self.stage(table, [written / name for (name,) in names], () if append else days)
+
+    def stage(self, table: str, new_parts: Sequence[Path], replaced_days: DaySelection) -> None:
+        """Make the table's next folder from these synced files, and from the present ones of all other days."""
+        draft = self.new_folder(table)
+        for part in new_parts:
+            part.rename(draft / part.name)
         if self.has(table):
             for part in self.parts_of(table):
-                if append or not _is_on(part, days):
+                if not _is_on(part, replaced_days):
                     _link(part, draft / part.name)
         if not any(draft.iterdir()):
             parts.save(SCHEMAS[table].empty_table(), draft / parts.EMPTY)
+            sync(draft / parts.EMPTY)
+        sync(draft)
         shutil.rmtree(self.staging / table, ignore_errors=True)
         draft.rename(self.staging / table)
         self.staged.add(table)
 
     def parts_of(self, table: str) -> list[Path]:
         """The table's files that hold rows."""
-        return sorted(part for part in self._path_of(table).glob("[!.]*.parquet") if part.name != parts.EMPTY)
+        folder = self._path_of(table)
+        return self.pinned.parts[table] if self.pinned else parts.list_parts(folder)
+
+    def _open(self, part: Path) -> pa.NativeFile:
+        return self.pinned.open(part) if self.pinned else pa.OSFile(str(part))
 
     def _path_of(self, table: str) -> Path:
         if not self.has(table):
             raise StoreError(f"The store {self.store_name} has no {table} table.")
         return (self.staging if table in self.staged else self.folder) / table
 
-    def _new_folder(self, table: str) -> Path:
+    def new_folder(self, table: str) -> Path:
+        """An empty folder that is deleted when the writer ends."""
         folder = self.staging / f"{table}.{uuid.uuid4().hex}"
         folder.mkdir()
         return folder
@@ -109,6 +136,7 @@ def _link(part: Path, link: Path) -> None:
         os.link(part, link)
     except OSError:  # not every file system has hard links
         shutil.copyfile(part, link)
+        sync(link)
 
 
 @lru_cache

@@ -1,0 +1,171 @@
+"""What a folder store's readers see while it commits, and what a power cut leaves. None of it needs Spark."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import roadpulse
+from roadpulse.core.days import EVERY_DAY
+from roadpulse.core.errors import StoreError
+from roadpulse.core.schemas import SCHEMAS
+from roadpulse.readers.forgotten import Forgotten
+from roadpulse.storage.folder import parts
+from roadpulse.storage.widening import widened
+
+from builders import opened
+
+TABLES = ("traversals", "segment_times")
+
+
+def commit(folder, number, *, forget=False, tables=TABLES):
+    """Replace the tables with three days of rows that hold the number, and put it in the manifest too."""
+    times = pa.array(pd.date_range("2024-03-05", periods=3, tz="UTC", unit="us"))
+    rows = pa.table({"segment_id": [number] * 3, "enter": times, "bin_start": times})
+    with opened(folder) as store, store.writing(brief=True):
+        manifest = store.manifest()
+        for table in tables:
+            written = store.tables.new_folder(table)
+            names = parts.write_parts(table, written, widened(rows, SCHEMAS[table]).to_batches())
+            store.tables.stage(table, [written / name["name"][0].as_py() for name in names], EVERY_DAY)
+        store.tables.stage("jams", [], EVERY_DAY)
+        manifest.history.last_version = number
+        manifest.forgets += [Forgotten(frozenset(), number)] * forget
+        store.commit(manifest)
+
+
+def numbers_in(tables):
+    return [number for table in TABLES for number in tables.read_table(table).segment_id]
+
+
+def stored_numbers(folder):
+    return {number for file in folder.rglob("*.parquet") for number in pd.read_parquet(file).get("segment_id", ())}
+
+
+def test_a_snapshot_outlasts_commits_and_its_files_go_when_it_has_ended(tmp_path):
+    commit(tmp_path, 1)
+    with roadpulse.snapshot(tmp_path) as first:
+        commit(tmp_path, 2, tables=TABLES[:1])
+        with roadpulse.snapshot(tmp_path) as second:
+            commit(tmp_path, 3, tables=[*TABLES, "segment_readings"])
+            assert (numbers_in(first), numbers_in(second)) == ([1] * 6, [2, 2, 2, 1, 1, 1])
+            with pytest.raises(StoreError, match="no segment_readings table"):
+                second.read_table("segment_readings")
+        assert roadpulse.read_table(tmp_path, "traversals").equals(pd.read_parquet(tmp_path / "traversals"))
+    with pytest.raises(StoreError, match="closed"):
+        first.read_table("traversals")
+    commit(tmp_path, 4)
+    assert stored_numbers(tmp_path) == {3, 4}
+
+
+def test_forgetting_deletes_what_a_reader_holds_and_the_reader_is_told(tmp_path):
+    commit(tmp_path, 1)
+    with roadpulse.snapshot(tmp_path) as tables:
+        commit(tmp_path, 2, forget=True)
+        assert stored_numbers(tmp_path) == {2}
+        with pytest.raises(StoreError, match="deleted while they were being read"):
+            tables.read_table("traversals")
+
+
+def test_a_reader_sees_one_commit_while_a_writer_commits_without_pause(tmp_path):
+    commit(tmp_path, 0)
+    stopped, has_read = threading.Event(), threading.Event()
+
+    def keep_reading():
+        seen = set()
+        while not stopped.is_set():
+            with opened(tmp_path) as store:
+                number = store.manifest().history.last_version
+                found = [store.tables.read_small(table)["segment_id"].to_pylist() for table in TABLES]
+            has_read.set()
+            assert found == [[number] * 3] * 2
+            seen.add(number)
+        return seen
+
+    with ThreadPoolExecutor() as pool:
+        reading = pool.submit(keep_reading)
+        try:
+            for number in range(1, 31):
+                has_read.clear()
+                commit(tmp_path, number)
+                while not (has_read.wait(0.01) or reading.done()):
+                    pass
+        finally:
+            stopped.set()
+        assert len(reading.result()) > 5
+
+
+@pytest.mark.parametrize("renames", range(8))
+def test_a_commit_that_dies_at_any_rename_is_finished_or_undone(tmp_path, monkeypatch, renames):
+    class Died(BaseException):
+        pass
+
+    def rename_or_die(source, target):
+        if "staging" not in f"{Path(source).parent}" or "staging" not in f"{Path(target).parent}":
+            done.append(source)
+        if len(done) > renames:
+            raise Died
+        os_rename(source, target)
+
+    commit(tmp_path, 1)
+    done, os_rename = [], os.rename
+    with roadpulse.snapshot(tmp_path) as before:
+        with monkeypatch.context() as patch, suppress(Died):
+            patch.setattr(os, "rename", rename_or_die)
+            patch.setattr(os, "replace", rename_or_die)
+            commit(tmp_path, 2)
+        assert numbers_in(before) == [1] * 6
+        with roadpulse.snapshot(tmp_path) as after:
+            assert numbers_in(after) == [2] * 6
+
+
+def test_all_that_a_manifest_stands_for_is_on_the_disk_before_it(tmp_path, monkeypatch):
+    """A power cut keeps a file's content, or a folder's names, only as they were when they were last synced."""
+    store, on_disk, checked = tmp_path / "store", {}, []
+
+    def state_of(path_or_handle):
+        found = os.stat(path_or_handle)
+        return found.st_ino, set(os.listdir(path_or_handle)) if os.path.isdir(path_or_handle) else found.st_size
+
+    def is_durable(path):
+        inode, state = state_of(path)
+        is_whole = inode in on_disk and (path.is_dir() or on_disk[inode] == state)
+        return is_whole and (
+            path == tmp_path or (path.name in on_disk[path.parent.stat().st_ino] and is_durable(path.parent))
+        )
+
+    def replace(source, target):
+        if target.name == "roadpulse.json":
+            files = [file for table in (*TABLES, "jams") for file in (target.parent / table).iterdir()]
+            assert (len(files), all(map(is_durable, files)), source.stat().st_ino in on_disk) == (7, True, True)
+            checked.append(target.parent)
+        os_replace(source, target)
+
+    os_replace = os.replace
+    monkeypatch.setattr(os, "fsync", lambda handle: on_disk.update([state_of(handle)]))
+    monkeypatch.setattr(os, "replace", replace)
+    commit(store, 1)
+    assert checked == [store / ".roadpulse-staging", store]
+    assert is_durable(store / "roadpulse.json")
+
+
+def test_mistakes_in_reading_a_table_are_named(tmp_path):
+    with pytest.raises(StoreError, match="There is no store"):
+        roadpulse.read_table(tmp_path, "tours")
+    commit(tmp_path, 1)
+    with roadpulse.snapshot(tmp_path) as tables:
+        assert tables.read_table("traversals", "segment_id", segment_id=1).shape == (3, 1)
+        assert tables.read_table("traversals", segment_id=[2]).columns.tolist() == SCHEMAS["traversals"].names
+        for name, options, message in (
+            ("traversal", {}, "did you mean traversals"),
+            ("tours", {}, "has no tours table"),
+            ("traversals", {"columns": ["entre"]}, "did you mean enter"),
+            ("traversals", {"segment_id": ["A"]}, "holds int64"),
+        ):
+            with pytest.raises(StoreError, match=message):
+                tables.read_table(name, **options)

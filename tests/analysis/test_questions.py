@@ -100,7 +100,7 @@ def test_a_corridor_by_hour_with_its_spread(street_store, command, tmp_path):
 def test_the_comparison_finds_a_planted_slowdown(town):
     changes = roadpulse.compare(town, "2024-03-05..2024-03-06", "2024-03-07")
     last_day = pd.read_parquet(town / "traversals").query("enter >= '2024-03-06 22:00Z'").segment_id.value_counts()
-    assert changes.passes_after.isna().any(), "these could be subtracted from the published cells"
+    assert 0 < changes.passes_after.isna().mean() < 0.1, "these few could be subtracted from the published cells"
     found = changes[changes.significant]
     busy = changes[(changes["name"] == DUG_UP) & (changes.segment_id.map(last_day) >= 20)]
     assert len(busy) >= 5

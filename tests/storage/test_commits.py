@@ -1,4 +1,4 @@
-"""What a folder store's readers see while it commits, and what a power cut leaves. None of it needs Spark."""
+"""What a folder store's readers see while it commits, and what a power cut leaves."""
 
 import os
 import threading
@@ -63,6 +63,13 @@ def test_a_snapshot_outlasts_commits_and_its_files_go_when_it_has_ended(tmp_path
     assert stored_numbers(tmp_path) == {3, 4}
 
 
+def test_a_dataframe_keeps_to_the_commit_from_which_it_was_read(spark, tmp_path):
+    commit(tmp_path, 1)
+    traversals = roadpulse.read(spark, tmp_path, "traversals")
+    commit(tmp_path, 2)
+    assert [row.segment_id for row in traversals.select("segment_id").collect()] == [1] * 3
+
+
 def test_forgetting_deletes_what_a_reader_holds_and_the_reader_is_told(tmp_path):
     commit(tmp_path, 1)
     with roadpulse.snapshot(tmp_path) as tables:
@@ -101,12 +108,12 @@ def test_a_reader_sees_one_commit_while_a_writer_commits_without_pause(tmp_path)
 
 
 @pytest.mark.parametrize("renames", range(8))
-def test_a_commit_that_dies_at_any_rename_is_finished_or_undone(tmp_path, monkeypatch, renames):
+def test_a_commit_that_dies_at_any_rename_is_finished_and_keeps_its_readers_tables(tmp_path, monkeypatch, renames):
     class Died(BaseException):
         pass
 
     def rename_or_die(source, target):
-        if "staging" not in f"{Path(source).parent}" or "staging" not in f"{Path(target).parent}":
+        if tmp_path in (Path(source).parent, Path(target).parent):
             done.append(source)
         if len(done) > renames:
             raise Died

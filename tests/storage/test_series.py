@@ -12,10 +12,16 @@ import pytest
 import roadpulse
 from roadpulse.analysis.series import Series
 from roadpulse.core.errors import RoadpulseError, StoreBusyError
+from roadpulse.core.progress import Progress
 from roadpulse.core.schemas import SERIES
+from roadpulse.core.settings import Settings
+from roadpulse.core.spans import ALL_TIME
 from roadpulse.pipeline.rollup import roll_up, trim_expired_day
+from roadpulse.pipeline.run import Run
+from roadpulse.storage import series_changes
 from roadpulse.storage.cassandra import leases
 from roadpulse.storage.cassandra.series import CassandraSeries
+from roadpulse.storage.manifest import SeriesChange
 from roadpulse.storage.series import SeriesRange
 from roadpulse.streaming.receiving import open_for_live_rows
 
@@ -112,7 +118,7 @@ def test_long_ranges_read_the_sums_and_late_readings_correct_them(store, monkeyp
     )
 
 
-@pytest.mark.parametrize("dies_in", [None, "write_sums", "expire", "delete_hours"])
+@pytest.mark.parametrize("dies_in", [None, "write_sums", "write_expired_times", "expire", "delete_hours"])
 def test_what_expires_lives_on_in_the_sums_however_the_roll_up_ends(store, monkeypatch, dies_in):
     fresh, month = readings(3, 50, pd.Timestamp.now("UTC").floor("D") - timedelta(4)), timedelta(30)
     store.add(pd.concat([readings(1), fresh]))
@@ -121,8 +127,9 @@ def test_what_expires_lives_on_in_the_sums_however_the_roll_up_ends(store, monke
             patch.setattr(store.live.series, dies_in, lambda *_: 1 / 0)
             roll_up(store.live.series, month, None)
     rows = pd.concat([readings(1), fresh])
-    for late in (readings(2, 9), readings(4, 9)):
-        store.add(late)
+    for late in (readings(2, 9, BEGUN + timedelta(seconds=1)), readings(4, 9, BEGUN + timedelta(seconds=2))):
+        sent_again = rows.sample(60, random_state=1)
+        store.add(pd.concat([late, sent_again]))
         rows = pd.concat([rows, late])
         check_buckets(store, rows, ("1h", "1D"), ["Europe/Berlin"])
         roll_up(store.live.series, month, None)
@@ -132,7 +139,8 @@ def test_what_expires_lives_on_in_the_sums_however_the_roll_up_ends(store, monke
         Series(store.live.series, "UTC", {}).buckets("15min")
 
     roll_up(store.live.series, month, month)
-    store.add(late := readings(5, 9))
+    late = readings(5, 9, BEGUN + timedelta(seconds=3))
+    store.add(pd.concat([late, rows[:50]]))
     roll_up(store.live.series, month, month)
     check_buckets(store, pd.concat([rows, late]), ["1D"], ["UTC"])
     assert store.live.series.read_sums("hourly", SeriesRange())["count"].to_numpy().sum() == len(fresh)
@@ -144,7 +152,7 @@ def test_readings_are_removed_by_device_date_and_source(store):
     store.add(readings(1))
     store.add(readings(2, 40, BEGUN + timedelta(2)), source=2)
     roll_up(store.live.series, None, None)
-    store.live.series.remove(["a"], int(pd.Timestamp("2024-03-30 23:00Z").timestamp() * 1000), [2])
+    store.live.series.remove(["a"], int(pd.Timestamp("2024-03-30 23:00Z").timestamp() * 1000), {2: ALL_TIME})
     rows = readings(1).query("device_id != 'a' and time >= '2024-03-30 23:00Z'")
     same(Series(store.live.series, "UTC", {}).latest(), rows.sort_values("time").groupby(KEYS).tail(1), KEYS)
     for _ in range(2):
@@ -166,12 +174,51 @@ def test_forgetting_the_past_trims_the_sums_of_a_day_that_has_expired(store):
     with pytest.raises(RoadpulseError, match="have expired"):
         series.range()
 
+    # No time of a forgotten reading is kept, so the readings count again if they are let in.
+    store.live.series.remove(["a"])
+    store.add(readings(1))
+    check_buckets(store, readings(1), ("1h", "1D"), ["UTC"])
 
-def test_a_file_that_has_grown_does_not_repeat_what_has_expired(spark, tmp_path):
+
+def test_taking_out_a_file_that_repeats_an_expired_day_leaves_its_sums(store):
+    store.add(readings(1))
+    roll_up(store.live.series, timedelta(30), None)
+    store.add(readings(1)[:100], source=2)
+    store.live.series.remove(sources={2: ALL_TIME})
+    check_buckets(store, readings(1), ("1h", "1D"), ["UTC"])
+
+
+@pytest.mark.parametrize("dies", ["before the commit", "after the commit", "half way"])
+def test_a_runs_readings_count_once_it_has_committed_however_it_ends(store, either, dies):
+    store.add(readings(1))
+    with store.writing():
+        manifest = store.manifest()
+        corrected = pa.Table.from_pandas(readings(2).assign(source_id=1), SERIES)
+        manifest.series_change = SeriesChange({1: ALL_TIME}, series_changes.stage_readings(store.live, corrected))
+        if dies != "before the commit":
+            store.commit(manifest)
+        if dies == "half way":
+            series_changes.begin_change(store, manifest)
+            store.add(readings(2)[:100])
+    with roadpulse.series(either) as series:
+        same(series.range(), readings(1 if dies == "before the commit" else 2), [*KEYS, "time", "value"])
+    with Run(Settings(store=either), Progress(quiet=True)) as next_run:
+        next_run.hold_store()
+    assert (store.live.staged_readings.names(), bool(store.manifest(pin=False).series_change)) == ([], False)
+
+
+def test_a_file_that_has_grown_does_not_repeat_what_has_expired(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr("roadpulse.pipeline.series_commit.MOST_BATCHES_ON_DRIVER", 0)
     rows = readings(1).drop_duplicates(["device_id", "time"]).sort_values("time").drop(columns="channel")
     options = {"store": tmp_path / "store", "channels": "value", "quiet": True}
-    for end in ("2024-03-31 12:00Z", "2025-01-01 00:00Z"):
+    for end in ("2024-03-31 12:20Z", "2025-01-01 00:00Z"):
         rows[rows.time < end].to_csv(tmp_path / "log.csv", index=False)
+        if options["store"].exists():
+            with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+                patch.setattr(Run, "commit", lambda _: 1 / 0)
+                roadpulse.run(tmp_path / "log.csv", **options)
+            with roadpulse.series(tmp_path / "store") as series:
+                assert series.latest().time.max() < pd.Timestamp("2024-04-01 00:00Z"), "a failed run adds nothing"
         roadpulse.run(tmp_path / "log.csv", **options)
         assert roadpulse.rollup(tmp_path / "store", keep_readings="30d")["expired"]
     with roadpulse.series(tmp_path / "store") as series:

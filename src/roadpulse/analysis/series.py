@@ -26,6 +26,7 @@ from roadpulse.storage.base import Store
 from roadpulse.storage.manifest import Manifest
 from roadpulse.storage.opening import open_store
 from roadpulse.storage.series import END_MS, HOUR_MS, SERIES_KEY, SUM_KEY, SeriesRange, SeriesStore
+from roadpulse.storage.series_changes import finish_abandoned_change
 from roadpulse.storage.series_sums import (
     SUMS,
     added_up,
@@ -267,4 +268,7 @@ def open_series(settings: Settings) -> Iterator[Series]:
             print(series.latest())
     """
     with closing(open_store(settings)) as store:
-        yield Series.of(store, store.require_manifest(pin=False), settings)
+        manifest = store.require_manifest(pin=False)
+        if manifest.series_change:
+            finish_abandoned_change(store)
+        yield Series.of(store, manifest, settings)

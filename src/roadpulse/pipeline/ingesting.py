@@ -23,7 +23,7 @@ from roadpulse.pipeline.intake import Intake
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.pipeline.replacing import Replacement, plan_replacement, superseded
 from roadpulse.pipeline.run import Run
-from roadpulse.pipeline.series import add_readings
+from roadpulse.pipeline.series import add_readings, remove_readings
 from roadpulse.pipeline.sources import StoredSource, StoredSources, as_table, count_names, read_sources
 from roadpulse.readers.files import Source
 from roadpulse.readers.forgotten import Forgotten
@@ -150,7 +150,7 @@ def _store_readings(
     run: Run, intake: Intake, ingested: Ingested, replacement: Replacement, days: DaySelection, *, has_new: bool
 ) -> None:
     if spans := replacement.spans_of_readings():
-        run.store.require_live().series.remove(sources=spans)
+        remove_readings(run, spans)
     if has_new:
         run.manifest.add_channels(intake.channels)
         add_readings(run, ingested.readings)

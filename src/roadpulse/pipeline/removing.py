@@ -22,6 +22,7 @@ from roadpulse.pipeline.coverage import count_of, days_by_source
 from roadpulse.pipeline.ingesting import count_rows, known_sources, write_sources
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.pipeline.run import Run
+from roadpulse.pipeline.series import remove_readings
 from roadpulse.pipeline.sources import StoredSources, place_of
 from roadpulse.publish.summary import Summary
 from roadpulse.readers.files import is_remote
@@ -103,7 +104,7 @@ def _remove_readings(run: Run, gone: StoredSources, left: StoredSources, days: s
     span = span_of(source.span for source in with_readings)
     if span is None:
         return
-    run.store.require_live().series.remove(sources={source.source_id: ALL_TIME for source in with_readings})
+    remove_readings(run, {source.source_id: ALL_TIME for source in with_readings})
     if run.manifest.has_road_readings:
         run.manifest.note_road_readings(days)
     # A reading that two files hold is stored once, under one of them. So the other must be read again.

@@ -8,6 +8,7 @@ that dies at any point leaves the day pending, and the next run counts no readin
 import time
 from collections import Counter
 from datetime import timedelta
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +16,13 @@ import pyarrow.compute as pc
 
 from roadpulse.core.days import DAY_MS, milliseconds, split_by
 from roadpulse.core.errors import SettingsError
-from roadpulse.storage.series import DAILY, HOURLY, SUM_KEY, SeriesRange, SeriesStore
+from roadpulse.storage.expired_times import ReadingTimes
+from roadpulse.storage.series import DAILY, HOUR_MS, HOURLY, SUM_KEY, SeriesRange, SeriesStore
 from roadpulse.storage.series_sums import (
     SUMS,
     added_up,
     around,
+    emptied,
     expired_of,
     floored,
     fresh_sums,
@@ -62,10 +65,28 @@ def roll_up(store: SeriesStore, keep_readings: timedelta | None, keep_hourly: ti
                     # A writer may have changed their marks since the first read.
                     current = on_series_days(store.read_sums("daily", around(batch)), "start", batch)
                     read_us = time.time_ns() // 1000
-                    sums = fresh_sums(store, current)
+                    summed = _sum(store, current, readings_to_ms)
                     check_lease()
-                    done += _write(store, current, sums, read_us, readings_to_ms, hours_to_ms)
+                    done += _write(store, current, summed, read_us, readings_to_ms, hours_to_ms)
     return done
+
+
+class _Summed(NamedTuple):
+    """What `fresh_sums` gives; and for the days that are old, the times of the very readings that it summed."""
+
+    sums: dict[str, pa.Table]
+    times: ReadingTimes
+
+
+def _sum(store: SeriesStore, days: pa.Table, readings_to_ms: int) -> _Summed:
+    old_days = days.filter((milliseconds(days["start"]) + DAY_MS <= readings_to_ms) | has_expired(days))
+    times = ReadingTimes()
+
+    def note_times(readings: pa.Table) -> None:
+        if len(old_days):
+            times.add(on_series_days(readings, "time", old_days))
+
+    return _Summed(fresh_sums(store, days, note_times), times)
 
 
 def _cutoff_ms(now_ms: int, keep: timedelta | None) -> int:
@@ -87,19 +108,17 @@ def trim_expired_day(store: SeriesStore, before_ms: int) -> None:
         now_us = time.time_ns() // 1000
         hours = on_series_days(store.read_sums("hourly", wanted), "start", days)
         is_gone = milliseconds(hours["start"]) < before_ms
-        store.write_sums("hourly", _emptied(hours.filter(is_gone)), now_us)
+        store.write_sums("hourly", emptied(hours.filter(is_gone)), now_us)
 
         left = hours.filter(~is_gone)
         left = _with(left, start=floored(left["start"], DAY_MS))
         # The empty rows give sums to a series-day that has no hour left.
-        parts = [rows.select([*SUM_KEY, *SUMS]) for rows in (left, _emptied(days))]
+        parts = [rows.select([*SUM_KEY, *SUMS]) for rows in (left, emptied(days))]
         trimmed = days.drop_columns(list(SUMS)).join(added_up(pa.concat_tables(parts), SUM_KEY), SUM_KEY)
         store.write_sums("daily", trimmed.select(DAILY.names), now_us)
-
-
-def _emptied(sums: pa.Table) -> pa.Table:
-    nothing = {"count": 0, "sum": 0.0, "min": np.inf, "max": -np.inf}
-    return _with(sums, **{name: np.full(len(sums), value) for name, value in nothing.items()})
+        first_kept_hour_ms = -(-before_ms // HOUR_MS) * HOUR_MS
+        times = ReadingTimes.summed_in(store, days)
+        store.write_expired_times(times.as_rows(days, ReadingTimes(), first_kept_hour_ms), now_us)
 
 
 def describe_rollup(done: Counter[str]) -> str:
@@ -121,12 +140,13 @@ def describe_rollup(done: Counter[str]) -> str:
 def _write(
     store: SeriesStore,
     old_days: pa.Table,
-    sums: dict[str, pa.Table],
+    summed: _Summed,
     read_us: int,
     readings_to_ms: int,
     hours_to_ms: int,
 ) -> Counter[str]:
-    """Write the sums, then delete, and last set `rolled`. Crash safety rests on this order."""
+    """Write the times and the sums, then delete, and last set `rolled`. Crash safety rests on this order."""
+    sums = summed.sums
     state = old_days.select([*SUM_KEY, "expired_to", "mark", "rolled", "has_hours"])
     state = state.rename_columns({"expired_to": "was_expired_to"})
     days = state.join(sums["daily"], SUM_KEY, use_threads=False)
@@ -154,6 +174,9 @@ def _write(
     unexpired_hours = _with(unexpired_hours, expired_to=np.zeros(len(unexpired_hours), np.int64))
     expired_hours = on_series_days(hours, "start", expired)
 
+    if len(expired):
+        earlier_times = ReadingTimes.summed_in(store, expired_of(old_days))
+        store.write_expired_times(earlier_times.as_rows(expired, summed.times), read_us)
     store.write_sums("hourly", pa.concat_tables([unexpired_hours, expired_hours]).cast(HOURLY), read_us)
     if len(expired):
         still_pending = _with(expired, rolled=np.full(len(expired), STILL_PENDING))

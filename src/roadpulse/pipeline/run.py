@@ -23,6 +23,7 @@ from roadpulse.core.settings import Settings
 from roadpulse.core.stages import CLEAN, INGEST, ROADS, AnyStage, P, R, Stage
 from roadpulse.core.window import Window
 from roadpulse.pipeline.draining import drain_inbox, has_waiting_batches
+from roadpulse.pipeline.series_commit import change_series
 from roadpulse.publish.summary import RunRecord
 from roadpulse.spark.outputs import CachedTables, StageOutput
 from roadpulse.spark.session import SQL_DEFAULTS, configured, from_arrow, partitions_for, start_spark
@@ -30,6 +31,7 @@ from roadpulse.spark.shipping import scratch_folder
 from roadpulse.stages.clean import Cleaned
 from roadpulse.stages.ordering import Partitioning
 from roadpulse.storage.opening import open_store
+from roadpulse.storage.series_changes import finish_change
 
 log = logging.getLogger(__name__)
 Cached = TypeVar("Cached", bound=StageOutput | CachedTables)
@@ -143,6 +145,7 @@ class Run(ExitStack):
         self.enter_context(self.store.writing(brief=brief))
         self.manifest = self.store.manifest()
         self.settings = self.manifest.settings.fill(self.given_settings)
+        finish_change(self.store, self.manifest)
         if has_waiting_batches(self.store):
             self.record.redone[INGEST.name] = drain_inbox(self.store, self.manifest)
 
@@ -150,6 +153,7 @@ class Run(ExitStack):
         """Show others all that this run has written."""
         self.store.commit(self.manifest)
         log.info("Committed to %s.", self.store.name)
+        change_series(self.store, self.manifest, self.settings, lambda: self.spark)
         if self.store.tables.needs_vacuum:
             self.store.tables.vacuum(self.spark)
 

@@ -1,9 +1,8 @@
-"""Add the readings of files and tables to the store's series, from the executors."""
+"""Add the readings of files and tables to the store's series, from the executors and as part of the run's commit."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -11,39 +10,42 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from roadpulse.core.days import DAY_MS
-from roadpulse.core.schemas import LONG, SERIES
+from roadpulse.core.schemas import SERIES, TEXT
 from roadpulse.core.settings import Settings
+from roadpulse.core.spans import Span
+from roadpulse.pipeline.series_commit import settings_for_executors
 from roadpulse.spark.batches import rebatch
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.session import from_arrow
 from roadpulse.storage.opening import open_store
 from roadpulse.storage.series import SERIES_KEY, SUM_KEY, VALUES, SeriesRange
+from roadpulse.storage.series_changes import stage_readings
 from roadpulse.storage.series_sums import SUMS, WIDTH_MS, expired_of
 
 if TYPE_CHECKING:  # executors import this module, and need neither the map's reader nor the page
     from roadpulse.pipeline.run import Run
 
-READINGS_AT_A_TIME = 2_000_000
+NAMES = pa.schema({"name": TEXT})
 SUM_TOLERANCE = 1e-12  # for each reading, of the values' size: the order of adding shows in the last digits
 
 
 def add_readings(run: "Run", readings: DataFrame) -> None:
-    """Add rows with the columns of SERIES. Readings are a set, so a task or a run that is repeated doubles none."""
+    """Have the run's commit add rows with the columns of SERIES. Readings are a set, so none is ever doubled."""
     run.store.require_live().prepare()
-    work = partial(_add_to_store, _settings_for_executors(run))
-    map_batches(_without_expired(run, readings), work, pa.schema({"none": LONG})).collect()
+    work = partial(_stage, settings_for_executors(run.store, run.settings))
+    # A task that failed leaves batches too, so only those that a task reports count.
+    names = map_batches(_without_expired(run, readings), work, NAMES).collect()
+    run.manifest.series_change.batches += [name for (name,) in names]
 
 
-def _settings_for_executors(run: "Run") -> Settings:
-    """They have another working folder, so paths must be absolute."""
-    truststore = run.settings.cassandra_truststore
-    if truststore:
-        truststore = str(Path(truststore).expanduser().absolute())
-    return replace(run.settings, store=str(run.store.folder or run.store.name), cassandra_truststore=truststore)
+def remove_readings(run: "Run", spans: Mapping[int, Span]) -> None:
+    """Have the run's commit remove each source's readings within its span, before it adds any."""
+    run.store.require_live()
+    run.manifest.series_change.removed.update(spans)
 
 
 def _without_expired(run: "Run", readings: DataFrame) -> DataFrame:
-    """A file that has grown repeats readings that have expired, and that would now be summed a second time."""
+    """A file that has grown repeats what has expired. Its sums show that even where store format 1 kept no times."""
     series = run.store.require_live().series
     if not len(series.latest(SeriesRange())):
         return readings
@@ -76,8 +78,7 @@ def _without_repeats(readings: DataFrame, stored_sums: DataFrame, width_ms: int)
     return readings.join(repeats, SUM_KEY, "left_anti").select(*SERIES.names)
 
 
-def _add_to_store(settings: Settings, batches: Batches) -> Batches:
+def _stage(settings: Settings, batches: Batches) -> Iterator[pa.RecordBatch]:
     with closing(open_store(settings)) as store:
-        for batch in rebatch(batches, len, READINGS_AT_A_TIME):
-            store.require_live().series.add(pa.table(batch).cast(SERIES))
-    return ()
+        for batch in rebatch(batches, len):
+            yield pa.record_batch([stage_readings(store.require_live(), pa.table(batch).cast(SERIES))], schema=NAMES)

@@ -91,6 +91,7 @@ class LiveStore(ABC):
 
     inbox: Inbox
     series: SeriesStore
+    staged_readings: Inbox  # those of a run, until they are in the series
 
     def prepare(self) -> None:  # noqa: B027 - a back end may need no preparation
         """Make what the inbox and the series need before they are first written to. The store must exist."""

@@ -16,6 +16,7 @@ from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import SettingsError, StoreError
 from roadpulse.core.remembered import REMEMBERED
 from roadpulse.core.settings import Settings
+from roadpulse.core.spans import Span
 from roadpulse.core.stages import CLEAN, INGEST, PIVOT, STAGES, AnyStage, P, R, Stage, downstream_of, upstream_of
 from roadpulse.readers.forgotten import Forgotten
 from roadpulse.storage.stored_settings import StoredSettings
@@ -56,6 +57,17 @@ class LastInput:
 
 
 @dataclass
+class SeriesChange:
+    """What a commit does to the sensor readings, until it is done; see `series_changes`. It is false if empty."""
+
+    removed: dict[int, Span] = field(default_factory=dict)  # by source_id
+    batches: list[str] = field(default_factory=list)  # the staged readings to add after that
+
+    def __bool__(self) -> bool:
+        return bool(self.removed or self.batches)
+
+
+@dataclass
 class Manifest:
     """The state of one store. A writer changes its own copy, and `Store.commit` saves that.
 
@@ -69,6 +81,7 @@ class Manifest:
     last_input: LastInput = field(default_factory=LastInput)
     stages: StageStates = field(default_factory=StageStates)
     channels: dict[str, Channel] = field(default_factory=dict)
+    series_change: SeriesChange = field(default_factory=SeriesChange)
     has_road_readings: bool = False  # some readings came with a position
     forgets: list[Forgotten] = field(default_factory=list)  # one for each `forget`, in order
     counted_batches: list[str] = field(default_factory=list)  # inbox batches whose rows are counted already

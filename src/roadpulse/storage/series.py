@@ -28,6 +28,8 @@ _SUMS = {"count": LONG, "sum": REAL, "min": REAL, "max": REAL, "expired_to": LON
 HOURLY = pa.schema({"device_id": TEXT, "channel": TEXT, "start": TIME, **_SUMS})
 DAILY = pa.schema([*HOURLY, ("mark", LONG), ("rolled", LONG), ("has_hours", FLAG)])
 LEVELS = {"hourly": HOURLY, "daily": DAILY}
+_TIMES = {"times": pa.binary(), "last_times": pa.binary(), "expired_to": LONG}
+EXPIRED_TIMES = pa.schema({"device_id": TEXT, "channel": TEXT, "start": TIME, **_TIMES})
 HOUR_MS = 3_600_000
 END_MS = 1 << 43  # in the year 2248: the end of a range that has none
 
@@ -82,6 +84,14 @@ class SeriesStore(ABC):
 
         `read_us` says when the readings behind the sums were read, in microseconds since 1970.
         """
+
+    @abstractmethod
+    def read_expired_times(self, series_days: pa.Table) -> pa.Table:
+        """Return the rows of EXPIRED_TIMES that these series-days have; see `expired_times`."""
+
+    @abstractmethod
+    def write_expired_times(self, rows: pa.Table, read_us: int) -> None:
+        """Add or replace rows of EXPIRED_TIMES. `read_us` is as for `write_sums`."""
 
     @abstractmethod
     def expire(self, series_days: pa.Table) -> None:

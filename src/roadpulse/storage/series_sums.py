@@ -5,7 +5,7 @@ The sums are count, sum, minimum and maximum, which add up from readings to hour
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 from roadpulse.core.days import DAY_MS, milliseconds
 from roadpulse.core.schemas import TEXT, TIME
 from roadpulse.core.spans import Span
+from roadpulse.storage.expired_times import ReadingTimes
 from roadpulse.storage.series import HOUR_MS, LEVELS, SERIES_KEY, SUM_KEY, SeriesRange, SeriesStore
 
 SUMS = {"count": "sum", "sum": "sum", "min": "min", "max": "max"}  # each column, and how it adds up
@@ -36,6 +37,15 @@ def as_sums(readings: pa.Table) -> pa.Table:
     value = readings["value"]
     keys = {"device_id": readings["device_id"], "channel": readings["channel"], "start": readings["time"]}
     return pa.table({**keys, "count": np.ones(len(value), np.int64), "sum": value, "min": value, "max": value})
+
+
+def emptied(sums: pa.Table, is_chosen: np.ndarray | bool = True) -> pa.Table:
+    """Return the rows, with the sums of no reading in place of those of the chosen ones."""
+    if np.any(is_chosen):
+        for name, nothing in {"count": 0, "sum": 0.0, "min": np.inf, "max": -np.inf}.items():
+            values = pc.if_else(pa.array(np.full(len(sums), is_chosen)), nothing, sums[name])
+            sums = sums.set_column(sums.schema.get_field_index(name), name, values)
+    return sums
 
 
 def with_starts(sums: pa.Table, starts: pa.Array) -> pa.Table:
@@ -115,11 +125,13 @@ def _sole_value(names: pa.ChunkedArray) -> str | None:
     return distinct[0].as_py() if len(distinct) == 1 else None
 
 
-def fresh_sums(store: SeriesStore, days: pa.Table) -> dict[str, pa.Table]:
+def fresh_sums(
+    store: SeriesStore, days: pa.Table, on_read: Callable[[pa.Table], None] | None = None
+) -> dict[str, pa.Table]:
     """Return the current "hourly" and "daily" sums of the series-days that these daily rows stand for.
 
     They add the readings that are stored now to the sums of those that have expired. In the result, `expired_to`
-    is the last arrival that a row holds, in microseconds since 1970.
+    is the last arrival that a row holds, in microseconds since 1970. `on_read` is shown each batch of readings.
     """
     expired_days = expired_of(days)
     expired_hours = expired_days  # only its columns matter while it is empty
@@ -129,9 +141,14 @@ def fresh_sums(store: SeriesStore, days: pa.Table) -> dict[str, pa.Table]:
     expired = {"hourly": expired_hours.select(columns), "daily": expired_days.select(columns)}
 
     parts = {level: [rows] for level, rows in expired.items()}
+    expired_times = ReadingTimes.summed_in(store, expired_days)
     for readings in store.read_series_days(days):
+        if on_read:
+            on_read(readings)
+        # A reading that was sent again adds nothing but its arrival, by which it is deleted.
+        single_sums = emptied(as_sums(readings), expired_times.holds(readings))
         for level, width_ms in WIDTH_MS.items():
-            sums = with_starts(as_sums(readings), floored(readings["time"], width_ms))
+            sums = with_starts(single_sums, floored(readings["time"], width_ms))
             sums = sums.append_column("expired_to", readings["arrival"])
             if len(expired[level]):
                 sums = _not_yet_counted(sums, expired[level])

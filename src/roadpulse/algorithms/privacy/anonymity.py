@@ -26,6 +26,8 @@ from roadpulse.core.periods import Cell
 
 LOWERED_BIN = np.dtype([("segment", "i8"), ("bin", "i8"), ("anonymity", "i8")])
 NOTHING_NEW = np.iinfo(np.int64).max  # the bound of a cell that follows from those before it
+MOST_CUTS = 3  # that are tried in every combination
+MOST_CUTS_OF_EXTRA = 7
 USUAL_MIN_VEHICLES = 3  # at which the hours go before the named periods; any order is safe
 
 
@@ -111,7 +113,9 @@ def _rate_segments(
 def _rate_cells(members: Members, layout: Layout, least: int, partition: Partition, known: Moves) -> Array:
     """Return each cell's anonymity. A bound is worked out anew only when its cell comes first."""
     anonymity = np.minimum(members.vehicles, 1)
-    waiting = [_turn_of(members, layout, cell, least) for cell in np.flatnonzero(members.vehicles >= least)]
+    waiting = [
+        _turn_of(members, layout, cell, least) for cell in range(len(anonymity)) if members.vehicles[cell] >= least
+    ]
     heapq.heapify(waiting)
     last_rows = members.rows[:0]
     while waiting:
@@ -120,7 +124,9 @@ def _rate_cells(members: Members, layout: Layout, least: int, partition: Partiti
         rows = rows_of(members, cell)
         if level < least:
             break
-        bound = NOTHING_NEW if _are_same(rows, last_rows) else _try_cell(members, partition, known, rows, level)
+        bound = NOTHING_NEW
+        if not _are_same(rows, last_rows):
+            bound = _try_cell(members, partition, known, rows, level, _most_cuts(layout, cell))
         if bound >= level:
             anonymity[cell] = level
             last_rows = rows
@@ -144,6 +150,14 @@ def _turn_of(members: Members, layout: Layout, cell: int, least: int) -> tuple[i
 
 
 @lean_kernel
+def _most_cuts(layout: Layout, cell: int) -> int:
+    """A segment has too many bins to go through all of its rows for each."""
+    if cell >= layout.cells:
+        return 0
+    return MOST_CUTS if cell < layout.first_extra else MOST_CUTS_OF_EXTRA
+
+
+@lean_kernel
 def _are_same(rows: Array, others: Array) -> bool:
     place = 0
     while len(rows) == len(others) and place < len(rows) and rows[place] == others[place]:
@@ -152,12 +166,12 @@ def _are_same(rows: Array, others: Array) -> bool:
 
 
 @lean_kernel
-def _try_cell(members: Members, partition: Partition, known: Moves, rows: Array, level: int) -> int:
+def _try_cell(members: Members, partition: Partition, known: Moves, rows: Array, level: int, most_cuts: int) -> int:
     """Return the cell's bound, and count the cell as published if that reaches `level`."""
     blocks.mark(partition, rows)
     bound = max(blocks.vehicles_in_cuts(partition), moves.vehicles_in_moves(known, partition))
-    if 0 < bound < level:
-        bound = max(bound, blocks.vehicles_in_best_choice(partition, len(members.vehicle_of_row)))
+    if 0 < bound < level and most_cuts:
+        bound = max(bound, blocks.vehicles_in_best_choice(partition, len(members.vehicle_of_row), most_cuts))
     if bound == 0:
         bound = partition.counts[0]["fewest_vehicles"] if moves.touches_untracked(partition) else NOTHING_NEW
     if bound >= level:

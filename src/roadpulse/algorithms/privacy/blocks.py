@@ -10,8 +10,6 @@ import numpy as np
 
 from roadpulse.core.compiled import Array, Record, lean_kernel
 
-MOST_CUTS_TRIED = 3  # each doubles the work
-
 BLOCK = np.dtype(
     [
         ("vehicles", "i4"),
@@ -41,8 +39,8 @@ class Partition(NamedTuple):
     @classmethod
     def for_rows(cls, rows: int) -> Self:
         """Return a partition with room for a segment of that many rows."""
-        numbers = (np.zeros(rows, np.int32) for _ in range(3))
-        return cls(np.zeros(rows, BLOCK), np.zeros(rows, GROUP), *numbers, np.zeros(1, COUNTS))
+        numbers = {name: np.zeros(rows, np.int32) for name in ("group_of_row", "marked_blocks", "marked_groups")}
+        return cls(np.zeros(rows, BLOCK), np.zeros(rows, GROUP), counts=np.zeros(1, COUNTS), **numbers)
 
 
 @lean_kernel
@@ -123,17 +121,17 @@ def vehicles_in_cuts(partition: Partition) -> int:
 
 
 @lean_kernel
-def vehicles_in_best_choice(partition: Partition, rows: int) -> int:
-    """Return a closer bound than `vehicles_in_cuts`, by trying each choice of one part from every cut block.
+def vehicles_in_best_choice(partition: Partition, rows: int, most_cuts: int) -> int:
+    """Return a closer bound than `vehicles_in_cuts`, by trying each choice of one part from each cut block.
 
-    This goes through all `rows` of the segment. It gives 0 for fewer than two cuts, and for too many.
+    Only the first `most_cuts` count, since each doubles the work. Each choice goes through all `rows` of the segment.
     """
     cuts = 0
     for number in partition.marked_blocks[: partition.counts[0]["marked_blocks"]]:
-        if is_cut(partition.blocks[number]):
-            partition.blocks[number]["bit"] = 1 << min(cuts, MOST_CUTS_TRIED)
-            cuts += 1
-    if not 2 <= cuts <= MOST_CUTS_TRIED:
+        is_tried = is_cut(partition.blocks[number]) and cuts < most_cuts
+        partition.blocks[number]["bit"] = is_tried << cuts
+        cuts += is_tried
+    if cuts < 2:
         return 0
     fewest = rows
     for inner_parts in range(1 << cuts):
@@ -143,7 +141,7 @@ def vehicles_in_best_choice(partition: Partition, rows: int) -> int:
             group = partition.groups[number]
             block = partition.blocks[group["block"]]
             stays = group["inside"] > 0 if inner_parts & block["bit"] else group["inside"] < group["rows"]
-            if stays and is_cut(block) and group["vehicle"] != last_vehicle:
+            if stays and block["inside"] > 0 and block["bit"] and group["vehicle"] != last_vehicle:
                 vehicles += 1
                 last_vehicle = group["vehicle"]
         fewest = min(fewest, vehicles)

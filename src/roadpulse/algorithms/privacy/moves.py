@@ -33,11 +33,11 @@ MOVE = np.dtype(
 
 
 class Moves(NamedTuple):
-    """The first `count[0]` moves, and a row of terms for each."""
+    """The first `used[0]` moves, and a row of terms for each."""
 
     moves: Array
     terms: Array
-    count: Array
+    used: Array
 
     @classmethod
     def empty(cls) -> Self:
@@ -48,7 +48,7 @@ class Moves(NamedTuple):
 @lean_kernel
 def start(known: Moves) -> None:
     """While nothing is published, the one block may change freely."""
-    known.count[0] = 1
+    known.used[0] = 1
     known.moves[0]["terms"] = 0
     _add_term(known, 0, 0, 1.0)
 
@@ -60,7 +60,7 @@ def vehicles_in_moves(known: Moves, partition: Partition) -> int:
     It is 0 if no move changes the cell. Of a block that the cell cuts, a move takes the part with more vehicles.
     """
     bound = 0
-    for number in range(known.count[0]):
+    for number in range(known.used[0]):
         move = known.moves[number]
         move["change"] = 0.0
         move["vehicles"] = len(partition.blocks)
@@ -90,7 +90,7 @@ def publish(known: Moves, partition: Partition) -> None:
     """Leave only moves that do not change the marked cell. Call it after `vehicles_in_moves` and `blocks.split`."""
     _follow_split(known, partition)
     pivot = NO_MOVE
-    for number in range(known.count[0]):
+    for number in range(known.used[0]):
         move = known.moves[number]
         if abs(move["change"]) > ZERO and (pivot == NO_MOVE or move["vehicles"] > known.moves[pivot]["vehicles"]):
             pivot = number
@@ -100,7 +100,7 @@ def publish(known: Moves, partition: Partition) -> None:
     # Subtracting the move with the most vehicles weakens the others least.
     if touches_untracked(partition):
         _untrack(known, partition, pivot)
-    for number in range(known.count[0]):
+    for number in range(known.used[0]):
         if number != pivot and abs(known.moves[number]["change"]) > ZERO:
             _subtract(known, partition, number, pivot)
     known.moves[pivot]["terms"] = 0
@@ -110,19 +110,19 @@ def publish(known: Moves, partition: Partition) -> None:
 @lean_kernel
 def _follow_split(known: Moves, partition: Partition) -> None:
     """Point the terms at the larger part of each cut block, and add a move between its two parts."""
-    for number in range(known.count[0]):
+    for number in range(known.used[0]):
         for term in known.terms[number, : known.moves[number]["terms"]]:
             block = partition.blocks[term["block"]]
             if is_cut(block) and block["inside"] > block["outside"]:
                 term["block"] = block["inner"]
     for outer in partition.marked_blocks[: partition.counts[0]["marked_blocks"]]:
         block = partition.blocks[outer]
-        number = known.count[0]
+        number = known.used[0]
         if is_cut(block) and number == MOST_MOVES:
             block["is_untracked"] = True
             partition.blocks[block["inner"]]["is_untracked"] = True
         elif is_cut(block):
-            known.count[0] += 1
+            known.used[0] += 1
             move = known.moves[number]
             move["terms"] = 0
             move["change"] = 1.0
@@ -171,10 +171,10 @@ def _untrack(known: Moves, partition: Partition, number: int) -> None:
 @lean_kernel
 def _close_gaps(known: Moves) -> None:
     """Remove the moves that have no terms."""
-    for number in range(known.count[0] - 1, -1, -1):
+    for number in range(known.used[0] - 1, -1, -1):
         if known.moves[number]["terms"] == 0:
-            known.count[0] -= 1
-            last = known.count[0]
+            known.used[0] -= 1
+            last = known.used[0]
             known.moves[number] = known.moves[last]
             for place in range(known.moves[last]["terms"]):
                 known.terms[number, place] = known.terms[last, place]

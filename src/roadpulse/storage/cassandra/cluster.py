@@ -156,6 +156,9 @@ class Access:
             "input.consistency.level": self.consistency,
             "input.split.sizeInMB": 64,
             "input.fetch.sizeInRows": 5000,
+            # A connection carries 1,024 requests, and an executor has one connection fewer than it has cores. At the
+            # default of 512 a task, a slow node fills them, and the next request fails as if the node were down.
+            "concurrent.reads": 128,
             "output.consistency.level": self.consistency,
             "output.ignoreNulls": "true",
             "output.batch.size.rows": 100,
@@ -187,6 +190,7 @@ class Access:
         tuning = (
             "spark.cassandra.input.split",
             "spark.cassandra.input.fetch",
+            "spark.cassandra.concurrent",
             "spark.cassandra.output.batch",
             "spark.cassandra.output.concurrent",
         )

@@ -5,16 +5,16 @@ from collections.abc import Collection, Sequence
 from typing_extensions import override
 
 from roadpulse.storage.cassandra.keyspace import Keyspace
-from roadpulse.storage.cassandra.schema import INBOX
 from roadpulse.storage.inbox import Inbox
 
 
 class CassandraInbox(Inbox):
     """Each batch has a partition of its own, as a queue in one partition would fill with tombstones."""
 
-    def __init__(self, keyspace: Keyspace) -> None:
+    def __init__(self, keyspace: Keyspace, name: str) -> None:
         self.keyspace = keyspace
-        self.table = keyspace[INBOX]
+        self.name = name
+        self.table = keyspace[name]
 
     @override
     def put(self, name: str, content: bytes) -> None:
@@ -22,7 +22,7 @@ class CassandraInbox(Inbox):
 
     @override
     def names(self) -> Sequence[str]:
-        if not self.keyspace.has(INBOX):
+        if not self.keyspace.has(self.name):
             return []
         rows = self.keyspace.run(f"SELECT DISTINCT name FROM {self.table}")
         return sorted(row[0] for row in rows)

@@ -11,8 +11,8 @@ from roadpulse.core.schemas import LONG
 from roadpulse.storage.base import LiveStore
 from roadpulse.storage.cassandra.inbox import CassandraInbox
 from roadpulse.storage.cassandra.row_versions import OTHER_DAYS
-from roadpulse.storage.cassandra.schema import BLOCK_ROWS, BY_VEHICLE_DAY, VEHICLE_DAYS, live_statements
-from roadpulse.storage.cassandra.series import CassandraSeries
+from roadpulse.storage.cassandra.schema import BLOCK_ROWS, BY_VEHICLE_DAY, INBOX, STAGED_READINGS, VEHICLE_DAYS
+from roadpulse.storage.cassandra.series import CassandraSeries, create_live_tables
 from roadpulse.storage.cassandra.transaction import Transaction
 
 
@@ -22,13 +22,13 @@ class CassandraLive(LiveStore):
     def __init__(self, transaction: Transaction) -> None:
         self.transaction = transaction
         self.keyspace = transaction.keyspace
-        self.inbox = CassandraInbox(self.keyspace)
+        self.inbox = CassandraInbox(self.keyspace, INBOX)
+        self.staged_readings = CassandraInbox(self.keyspace, STAGED_READINGS)
         self.series = CassandraSeries(self.keyspace)
 
     @override
     def prepare(self) -> None:
-        release = self.keyspace.run("SELECT release_version FROM system.local").one().release_version
-        self.keyspace.create(live_statements(self.keyspace.name, major_version=int(release.partition(".")[0])))
+        create_live_tables(self.keyspace)
 
     @override
     def missing(self, table: str, rows: pa.Table) -> pa.Table:

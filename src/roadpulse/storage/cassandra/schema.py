@@ -22,6 +22,7 @@ READERS = "roadpulse_readers"
 FILES = "roadpulse_files"
 VEHICLE_DAYS = "vehicle_days"
 INBOX = "roadpulse_inbox"
+STAGED_READINGS = "roadpulse_staged_readings"
 
 
 class Key(NamedTuple):
@@ -110,6 +111,9 @@ def live_statements(keyspace: str, major_version: int) -> dict[str, str]:
         # A deleted batch that reappears is drained again, which changes nothing.
         INBOX: "(name text PRIMARY KEY, content blob) "
         "WITH gc_grace_seconds = 0 AND memtable_flush_period_in_ms = 60000",
+        STAGED_READINGS: "(name text PRIMARY KEY, content blob) WITH gc_grace_seconds = 0",
+        "readings_expired": "(device_id text, channel text, start timestamp, times blob, last_times blob, "
+        "expired_to bigint, PRIMARY KEY ((device_id, channel, start)))",
         "readings_by_time": f"({reading}, hour timestamp, shard int, "
         f"PRIMARY KEY ((channel, hour, shard), device_id, time, value)) {expiring}",
         "readings_latest": f"({reading}, PRIMARY KEY (device_id, channel, time, value)) "

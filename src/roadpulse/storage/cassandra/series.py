@@ -5,6 +5,7 @@
     readings_latest    the last reading of each series, and so also the list of the series
     readings_hourly    sums, with a partition for 30 days of a series
     readings_daily     sums and marks, with a partition for each series
+    readings_expired   the times of a series-day's readings, once those have expired
 
 Writers take no lock. A reading's arrival is its write time, which Cassandra keeps anyway. Expiry deletes up to a
 write time, so it spares a reading that arrives while the roll-up runs.
@@ -26,8 +27,18 @@ from roadpulse.core.schemas import TIME
 from roadpulse.core.spans import Span
 from roadpulse.storage.cassandra.keyspace import Keyspace
 from roadpulse.storage.cassandra.leases import WriterLease
-from roadpulse.storage.cassandra.schema import MANIFEST_TABLE, quoted
-from roadpulse.storage.series import ARRIVED, HOUR_MS, LEVELS, SERIES_KEY, SUM_KEY, VALUES, SeriesRange, SeriesStore
+from roadpulse.storage.cassandra.schema import MANIFEST_TABLE, live_statements, quoted
+from roadpulse.storage.series import (
+    ARRIVED,
+    EXPIRED_TIMES,
+    HOUR_MS,
+    LEVELS,
+    SERIES_KEY,
+    SUM_KEY,
+    VALUES,
+    SeriesRange,
+    SeriesStore,
+)
 from roadpulse.storage.series_sums import expired_of, floored, has_expired, is_gone_by, newest, on_series_days
 
 SHARDS = 8
@@ -59,6 +70,7 @@ class CassandraSeries(SeriesStore):
         self.readings = keyspace["readings"]
         self.by_time = keyspace["readings_by_time"]
         self.last = keyspace["readings_latest"]
+        self.expired = keyspace["readings_expired"]
         self.sums = {"hourly": keyspace["readings_hourly"], "daily": keyspace["readings_daily"]}
 
     @override
@@ -149,6 +161,18 @@ class CassandraSeries(SeriesStore):
             self.keyspace.insert("readings_hourly", months, [*SERIES_KEY, "month"], at_us=read_us)
 
     @override
+    def read_expired_times(self, series_days: pa.Table) -> pa.Table:
+        if not len(series_days) or not self.keyspace.has("readings_expired"):
+            return EXPIRED_TIMES.empty_table()
+        return self._select(self.expired, EXPIRED_TIMES, f"{OF_SERIES} AND start = ?", _tuples(series_days, SUM_KEY))
+
+    @override
+    def write_expired_times(self, rows: pa.Table, read_us: int) -> None:
+        if not self.keyspace.has("readings_expired"):  # store format 1 lacks it
+            create_live_tables(self.keyspace)
+        self.keyspace.insert("readings_expired", rows, SUM_KEY, at_us=read_us)
+
+    @override
     def expire(self, series_days: pa.Table) -> None:
         self._delete_readings(_tuples(series_days, [*SUM_KEY, "expired_to"]))
 
@@ -167,6 +191,7 @@ class CassandraSeries(SeriesStore):
         is_gone = is_gone_by(devices, before_ms, sources)
         removed = 0
         touched: set[tuple[Any, ...]] = set()
+        expired = set(_series_days_of(expired_of(days)))
         for day in set(_series_days_of(days)):
             rows = self._select(self.readings, ARRIVED, OF_SERIES_DAY, [day])
             goes_whole = day.device in devices or day.start_ms + DAY_MS <= before_ms
@@ -174,6 +199,7 @@ class CassandraSeries(SeriesStore):
                 gone = rows
                 self._delete_readings([(*day, time.time_ns() // 1000)])
                 self._delete_hours([day])
+                self._delete_expired_times(day)
                 self.keyspace.run(f"DELETE FROM {self.sums['daily']} WHERE {OF_SERIES} AND start = ?", *day)
             else:
                 gone = rows.filter(is_gone)
@@ -181,7 +207,8 @@ class CassandraSeries(SeriesStore):
                     continue
                 self._make_pending([day])
                 self._delete_each(gone)
-                self._delete_hours([day])
+                if day not in expired:  # whose hourly sums hold none of the readings that are still there
+                    self._delete_hours([day])
             removed += len(gone)
             touched.add(day.series)
 
@@ -254,6 +281,10 @@ class CassandraSeries(SeriesStore):
         )
         self.keyspace.run_many(query, keys)
 
+    def _delete_expired_times(self, day: _SeriesDay) -> None:
+        if self.keyspace.has("readings_expired"):
+            self.keyspace.run(f"DELETE FROM {self.expired} WHERE {OF_SERIES} AND start = ?", *day)
+
     def _series(self, wanted: SeriesRange) -> list[tuple[Any, ...]]:
         if wanted.device is not None and wanted.channel is not None:
             return [(wanted.device, wanted.channel)]
@@ -280,6 +311,12 @@ class CassandraSeries(SeriesStore):
             columns = zip(schema.types, zip(*page, strict=True), strict=True)
             arrays = [np.array(values) * 1000 if kind == TIME else values for kind, values in columns]
             yield pa.table(arrays, schema=schema)
+
+
+def create_live_tables(keyspace: Keyspace) -> None:
+    """Create those tables for the inbox and the readings that the keyspace lacks."""
+    release = keyspace.run("SELECT release_version FROM system.local").one().release_version
+    keyspace.create(live_statements(keyspace.name, major_version=int(release.partition(".")[0])))
 
 
 def _selector(field: pa.Field) -> str:

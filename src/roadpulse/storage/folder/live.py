@@ -17,6 +17,7 @@ from roadpulse.storage.folder.series import FolderSeries
 from roadpulse.storage.folder.tables import FolderTables
 
 LIVE_FILE_ROWS = 100_000
+STAGED_READINGS = ".staged-readings"
 
 
 class FolderLive(LiveStore):
@@ -25,6 +26,7 @@ class FolderLive(LiveStore):
     def __init__(self, tables: FolderTables) -> None:
         self.tables = tables
         self.inbox = FolderInbox(tables.folder / "inbox")
+        self.staged_readings = FolderInbox(tables.folder / STAGED_READINGS)
         self.series = FolderSeries(tables.folder)
 
     @override

@@ -1,7 +1,7 @@
 """A folder's readings and their sums, as Parquet files that are sorted by series and time.
 
     readings/2024-03.000000.parquet   a month's readings, in as many numbered files as they need
-    readings_hourly/2024-03.parquet   a month's hourly sums, and likewise readings_daily
+    readings_hourly/2024-03.parquet   a month's hourly sums, and likewise readings_daily and readings_expired
     readings_latest/all.parquet       the last reading of each series
 
 Writers take turns under one file lock, and replace whole files atomically, so readers need no lock. A writer makes
@@ -28,7 +28,17 @@ from roadpulse.core.files import make_folder, replacing, sync
 from roadpulse.core.schemas import TIME
 from roadpulse.core.spans import Span
 from roadpulse.storage.folder import parts
-from roadpulse.storage.series import ARRIVED, DAILY, LEVELS, SERIES_KEY, SUM_KEY, VALUES, SeriesRange, SeriesStore
+from roadpulse.storage.series import (
+    ARRIVED,
+    DAILY,
+    EXPIRED_TIMES,
+    LEVELS,
+    SERIES_KEY,
+    SUM_KEY,
+    VALUES,
+    SeriesRange,
+    SeriesStore,
+)
 from roadpulse.storage.series_sums import (
     around,
     expired_of,
@@ -41,7 +51,7 @@ from roadpulse.storage.series_sums import (
 )
 
 READINGS = "readings"
-SCHEMAS = {READINGS: ARRIVED, "latest": VALUES, **LEVELS}
+SCHEMAS = {READINGS: ARRIVED, "latest": VALUES, "expired": EXPIRED_TIMES, **LEVELS}
 OPEN_FILE_ROWS = 250_000  # a month's last file is written anew until it is this large
 GROUP_ROWS = 50_000
 PARQUET = ds.ParquetFileFormat()
@@ -116,7 +126,17 @@ class FolderSeries(SeriesStore):
             stored = _read(level, self._files(level, month))
             untouched = stored.join(new.select(SUM_KEY), SUM_KEY, join_type="left anti")
             file = self._path(level, _month_name(month))
-            self._save(level, file, pa.concat_tables([untouched, new.cast(LEVELS[level])]))
+            self._save(level, file, pa.concat_tables([untouched, new.cast(SCHEMAS[level])]))
+
+    @override
+    def read_expired_times(self, series_days: pa.Table) -> pa.Table:
+        if not len(series_days):
+            return EXPIRED_TIMES.empty_table()
+        return on_series_days(self.read_sums("expired", around(series_days)), "start", series_days)
+
+    @override
+    def write_expired_times(self, rows: pa.Table, read_us: int) -> None:
+        self.write_sums("expired", rows, read_us)
 
     @override
     def expire(self, series_days: pa.Table) -> None:
@@ -142,10 +162,13 @@ class FolderSeries(SeriesStore):
                 if len(gone):
                     month = int(months_of(gone["time"])[0])
                     self._make_pending(month, gone)
-                    self.delete_hours(_series_days_of(gone))
+                    # The hourly sums of a day that has expired hold none of the readings that are still there.
+                    expired = expired_of(_read("daily", self._files("daily", month))).select(SUM_KEY)
+                    self.delete_hours(_series_days_of(gone).join(expired, SUM_KEY, join_type="left anti"))
                     removed += self._keep(READINGS, file, lambda rows: rows.filter(~is_gone))
 
-            for level, first_kept_ms in (("hourly", before_ms), ("daily", before_ms // DAY_MS * DAY_MS)):
+            midnight_ms = before_ms // DAY_MS * DAY_MS
+            for level, first_kept_ms in (("hourly", before_ms), ("expired", midnight_ms), ("daily", midnight_ms)):
                 is_kept = ~is_of_devices & (pc.field("start") >= _timestamp(first_kept_ms))
                 for file in self._files(level):
                     self._keep(level, file, lambda rows: rows.filter(is_kept))  # noqa: B023 - it is called at once

@@ -23,7 +23,7 @@ from roadpulse.core.schemas import SCHEMAS
 from roadpulse.readers.forgotten import Forgotten
 from roadpulse.storage.base import FileStore, Store
 from roadpulse.storage.folder.commits import Commits, PinnedCommit
-from roadpulse.storage.folder.live import FolderLive
+from roadpulse.storage.folder.live import STAGED_READINGS, FolderLive
 from roadpulse.storage.folder.tables import STAGING, FolderTables
 from roadpulse.storage.formats import manifest_from_document, manifest_to_document
 from roadpulse.storage.manifest import Manifest
@@ -126,7 +126,8 @@ class FolderStore(Store):
             try:
                 self._finish_commit()
                 (self.folder / HOLDER).unlink(missing_ok=True)
-                if is_new and self._names() <= {STAGING, LOCK, FILES}:  # a first run that failed leaves nothing
+                # A first run that failed leaves nothing.
+                if is_new and self._names() <= {STAGING, LOCK, FILES, STAGED_READINGS}:
                     shutil.rmtree(self.folder)
             finally:
                 self.lock.release()
@@ -180,7 +181,7 @@ class FolderStore(Store):
                     renames.append((self.folder / table, replaced / f"{table}.{uuid.uuid4().hex}"))
                 renames.append((self.staging / table, self.folder / table))
         for source, target in renames:
-            os.rename(source, target)
+            source.rename(target)
         for folder in {target.parent for _, target in renames}:
             sync(folder)
         if len(self.commits.numbers()) > 1 and _forgets_in(self.staging) != _forgets_in(self.folder):

@@ -14,7 +14,6 @@ from roadpulse.algorithms.matching.matcher import Matcher
 from roadpulse.algorithms.matching.paths import Tours
 from roadpulse.algorithms.matching.placing import place_fixes
 from roadpulse.core.arrays import firsts
-from roadpulse.core.geometry import to_xyz
 
 from harness import DATA, SHARED, print_table
 
@@ -65,7 +64,7 @@ def own_speed(traces: pd.DataFrame, source: Path) -> float:
     lon, lat, time_ms = (np.array(column) for column in (traces.lon, traces.lat, (traces.time * 1000).astype("int64")))
     while len(seconds) < 5 or sum(seconds[1:]) < LEAST_CPU_S:
         started = time.process_time()
-        tours = Tours(firsts(np.bincount(traces.trace)), time_ms, lon, lat, to_xyz(lon, lat), np.zeros(len(lon), bool))
+        tours = Tours.of(firsts(np.bincount(traces.trace)), time_ms, lon, lat)
         place_fixes(roads.graph, tours, Matcher().route(tours, roads))
         seconds.append(time.process_time() - started)
     return len(traces) / float(np.mean(seconds[1:]))  # the first loads the kernels

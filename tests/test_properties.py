@@ -85,7 +85,7 @@ def test_each_fix_is_in_a_tour_a_stop_or_alone_and_none_of_those_overlap(walk, t
 @given(walks)
 def test_a_path_is_unbroken_and_its_times_and_fixes_add_up(grid, walk):
     roads, (time_ms, lon, lat, xyz, _, _) = roadpulse.load_roads(grid), cleaned(walk)
-    tour = Tours(firsts(np.array([len(lon)])), time_ms, lon, lat, xyz, np.zeros(len(lon), bool))
+    tour = Tours.of(firsts(np.array([len(lon)])), time_ms, lon, lat)
     paths, rows, status = place_fixes(roads.graph, tour, Matcher().route(tour, roads))
     assert np.array_equal(rows, np.flatnonzero(status == MATCHED))
     profile = free_flow_profile(roads.graph)

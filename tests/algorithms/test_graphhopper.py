@@ -11,7 +11,6 @@ from roadpulse.algorithms.matching.paths import MATCHED, Tours
 from roadpulse.algorithms.matching.placing import place_fixes
 from roadpulse.core import web
 from roadpulse.core.errors import ServerError
-from roadpulse.core.geometry import to_xyz
 
 from builders import TOWN, Sketch, drive, is_unbroken, log, seconds_of, street
 from servers import free_ports, stand_in
@@ -27,7 +26,7 @@ def route(town_map, monkeypatch):
         rows.lat.to_numpy(copy=True),
         1000 * np.int64(seconds_of(rows.time)),
     )
-    tours = Tours(np.arange(0, len(rows) + 1, 16), time_ms, lon, lat, to_xyz(lon, lat), np.zeros(len(rows), bool))
+    tours = Tours.of(np.arange(0, len(rows) + 1, 16), time_ms, lon, lat)
     return lambda router: place_fixes(roads.graph, tours, router.route(tours, roads))[2]
 
 

@@ -52,7 +52,9 @@ def match_trace(snapshot: Snapshot, time_ms: Array, lon: Array, lat: Array) -> A
     tour_time_ms = fixes.time_ms[rows]
     tour_time_ms[first[:-1]] = cut.tours.start_ms
     tour_time_ms[first[1:] - 1] = cut.tours.end_ms
-    tours = Tours(first, tour_time_ms, fixes.lon[rows], fixes.lat[rows], fixes.xyz[rows], np.zeros(len(rows), bool))
+    tours = Tours.of(
+        first, tour_time_ms, fixes.lon[rows], fixes.lat[rows], gap_s=fixes.gap_s[rows], pace_s=fixes.pace_s[rows]
+    )
 
     paths, _, status = place_fixes(roads.graph, tours, Matcher().route(tours, roads))
     profile = free_flow_profile(roads.graph)

@@ -13,13 +13,23 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from roadpulse.algorithms.matching.paths import ANCHOR, MATCHED, NO_ROUTE, STEP, UNMATCHED_REASONS, Paths, Router, Tours
+from roadpulse.algorithms.matching.gaps import long_silences
+from roadpulse.algorithms.matching.paths import (
+    ANCHOR,
+    DEVICE,
+    MATCHED,
+    NO_ROUTE,
+    STEP,
+    UNMATCHED_REASONS,
+    Paths,
+    Router,
+    Tours,
+)
 from roadpulse.algorithms.matching.placing import place_fixes
 from roadpulse.algorithms.roads.network import open_roads
 from roadpulse.algorithms.trajectories.standstills import find_silences
 from roadpulse.core.arrays import firsts, ranges
 from roadpulse.core.compiled import Array
-from roadpulse.core.geometry import to_xyz
 from roadpulse.core.schemas import LONG, SCHEMAS, TEXT
 from roadpulse.spark.batches import group_firsts, numbers, rebatch, require, timestamps
 from roadpulse.spark.blobs import from_blobs, to_blobs
@@ -30,6 +40,7 @@ from roadpulse.stages.ordering import as_track_rows
 
 PATHS = pa.schema({"vehicle_id": TEXT, "tour_id": LONG, "steps": pa.binary(), "anchors": pa.binary()})
 STATUS_NAMES = pa.array(["matched", *UNMATCHED_REASONS.values()])
+DEVICE_COLUMNS = list(DEVICE.names or ())
 SHORTEST_SILENCE_S = 10.0  # a shorter gap is never taken for missed reports
 
 
@@ -50,7 +61,7 @@ def match_tours(
         F.unix_millis("start").alias("start_ms"),
         F.unix_millis("end").alias("end_ms"),
     )
-    rows = as_track_rows(fixes, "fixes", "gap_s", "pace_s").withColumn("time_ms", F.unix_millis("time")).drop("time")
+    rows = as_track_rows(fixes, "fixes", *DEVICE_COLUMNS).withColumn("time_ms", F.unix_millis("time")).drop("time")
     rows = rows.unionByName(headers, allowMissingColumns=True)
     if router.most_tasks:
         tasks = min(router.most_tasks, max(fixes.sparkSession.sparkContext.defaultParallelism, 2))
@@ -82,11 +93,12 @@ def _match(roads_file: Shipped, router: Router, costs: SharedArrays | None, batc
         fixes = fixes.set_column(tour_id_index, "tour_id", headers["tour_id"].take(tour_of_fix))
         first_fixes = fix_of_anchor[paths.anchor_first[:-1]]
         last_fixes = fix_of_anchor[paths.anchor_first[1:] - 1]
+        stretch_of_fix = tour_of_fix + np.cumsum(long_silences(tours))
         counts = np.bincount(status, minlength=len(STATUS_NAMES))
         yield {
             "paths": _paths(fixes, first_fixes, paths),
             "unmatched": _unmatched(fixes.filter(status != MATCHED), status[status != MATCHED]),
-            "breaks": _breaks(fixes, status, last_fixes[:-1], first_fixes[1:], tour_of_fix),
+            "breaks": _breaks(fixes, status, last_fixes[:-1], first_fixes[1:], stretch_of_fix),
             "counts": dict(zip(STATUS_NAMES.to_pylist(), counts.tolist(), strict=True)),
         }
 
@@ -125,10 +137,10 @@ def _collect_tours(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatc
     move(first_fix, leg=first_fix + 1, from_ms=numbers(headers, "time_ms"), to_ms=numbers(headers, "start_ms"))
     move(last_fix, leg=last_fix, from_ms=numbers(headers, "last_ms"), to_ms=numbers(headers, "end_ms"))
 
-    lon = numbers(fixes, "lon")
-    lat = numbers(fixes, "lat")
-    tours = Tours(tour_first, time_ms, lon, lat, to_xyz(lon, lat), is_inferred)
-    return headers, fixes.drop_columns(["gap_s", "pace_s"]), tours
+    device = {name: numbers(fixes, name) for name in DEVICE_COLUMNS}
+    device["gap_s"][first_fix] = np.nan  # what came before a tour is no part of it
+    tours = Tours.of(tour_first, time_ms, numbers(fixes, "lon"), numbers(fixes, "lat"), **device)
+    return headers, fixes.drop_columns(DEVICE_COLUMNS), tours._replace(inferred=is_inferred)
 
 
 def _tour_sizes(batch: pa.RecordBatch, header_rows: Array) -> Array:
@@ -161,11 +173,14 @@ def _unmatched(fixes: pa.RecordBatch, status: Array) -> pa.Table:
     return pa.table(columns, schema=SCHEMAS["unmatched"])
 
 
-def _breaks(fixes: pa.RecordBatch, status: Array, ends: Array, restarts: Array, tour_of_fix: Array) -> pa.Table:
-    """Return the holes within tours. `ends` has each path's last fix, and `restarts` the next path's first."""
-    is_same_tour = tour_of_fix[ends] == tour_of_fix[restarts]
-    ends = ends[is_same_tour]
-    restarts = restarts[is_same_tour]
+def _breaks(fixes: pa.RecordBatch, status: Array, ends: Array, restarts: Array, stretch_of_fix: Array) -> pa.Table:
+    """Return the holes within tours. `ends` has each path's last fix, and `restarts` the next path's first.
+
+    `stretch_of_fix` changes with each tour and at each long silence, which says nothing about the map.
+    """
+    is_same_stretch = stretch_of_fix[ends] == stretch_of_fix[restarts]
+    ends = ends[is_same_stretch]
+    restarts = restarts[is_same_stretch]
     # The reason is that of the first fix in the hole. If that fix is matched, no route led to it.
     next_status = status[ends + 1]
     time_ms = numbers(fixes, "time_ms")

@@ -8,15 +8,17 @@ import math
 
 import numpy as np
 
+from roadpulse.algorithms.matching.model import PORTAL_M, SLOWEST_HEADING_MPS
 from roadpulse.algorithms.matching.paths import Tours
 from roadpulse.algorithms.roads.grid import entries_near, piece_at, rows_near
 from roadpulse.algorithms.roads.network import Graph
-from roadpulse.core.compiled import Array, kernel, lean_kernel
+from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 from roadpulse.core.geometry import project, to_xyz
 
 CANDIDATE = np.dtype(
     [
         ("link", "i4"),
+        ("point", "i4"),  # at which its piece of the link begins
         ("along_m", "f8"),  # from the start of the link
         ("squared_m", "f8"),  # the squared distance from the fix
     ],
@@ -63,6 +65,7 @@ def find_candidates(graph: Graph, tours: Tours, fix: int, radius_m: float, candi
                 end_m = graph.point_along_m[point + 1]
                 candidate = candidates[slot]
                 candidate["link"] = link
+                candidate["point"] = point
                 candidate["along_m"] = start_m + share * (end_m - start_m)
                 candidate["squared_m"] = squared_m
                 count = max(count, slot + 1)
@@ -76,6 +79,31 @@ def _farthest(candidates: Array) -> int:
         if candidates[slot]["squared_m"] > candidates[farthest]["squared_m"]:
             farthest = slot
     return farthest
+
+
+@lean_kernel
+def heading_cosine(graph: Graph, tours: Tours, fix: int, candidate: Record) -> float:
+    """Return the cosine of the angle between a fix's reported heading and its candidate's link, taken forward.
+
+    It is NaN if the device gave no heading, or was too slow to know it.
+    """
+    device = tours.device[fix]
+    if np.isnan(device["heading_deg"]) or device["speed_kmh"] < 3.6 * SLOWEST_HEADING_MPS:
+        return np.nan
+    point = candidate["point"]
+    x = graph.point_xyz[point + 1, 0] - graph.point_xyz[point, 0]
+    y = graph.point_xyz[point + 1, 1] - graph.point_xyz[point, 1]
+    z = graph.point_xyz[point + 1, 2] - graph.point_xyz[point, 2]
+    lon, lat = math.radians(tours.lon[fix]), math.radians(tours.lat[fix])
+    east_m = y * math.cos(lon) - x * math.sin(lon)
+    north_m = z * math.cos(lat) - (x * math.cos(lon) + y * math.sin(lon)) * math.sin(lat)
+    return math.cos(math.atan2(east_m, north_m) - math.radians(device["heading_deg"]))
+
+
+@lean_kernel
+def is_underground(graph: Graph, segment: int, along_m: float) -> bool:
+    """Return whether a place on a segment is so deep in a tunnel that a receiver would have no signal there."""
+    return graph.is_covered[segment] and PORTAL_M < along_m < graph.length_m[segment] - PORTAL_M
 
 
 @lean_kernel
@@ -107,7 +135,7 @@ def distances_to_road(graph: Graph, lon: Array, lat: Array, radius_m: float) -> 
 def as_points(lon: Array, lat: Array) -> Tours:
     """Return positions in degrees as `Tours` without times, which is the form that `find_candidates` takes."""
     unused = np.zeros(0)
-    return Tours(first=unused, time_ms=unused, lon=lon.copy(), lat=lat.copy(), xyz=to_xyz(lon, lat), inferred=unused)
+    return Tours(unused, unused, lon.copy(), lat.copy(), to_xyz(lon, lat), inferred=unused, device=unused)
 
 
 @kernel

@@ -15,13 +15,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from roadpulse.algorithms.matching import heap
-from roadpulse.algorithms.matching.candidates import CANDIDATE, MOST_CANDIDATES, estimate_noise, find_candidates
+from roadpulse.algorithms.matching.candidates import (
+    CANDIDATE,
+    MOST_CANDIDATES,
+    estimate_noise,
+    find_candidates,
+    heading_cosine,
+    is_underground,
+)
+from roadpulse.algorithms.matching.gaps import follows_long_silence, missed_reports
 from roadpulse.algorithms.matching.model import (
+    FARTHEST_LOST_TIME_M,
     LONGEST_SKIP_S,
+    LOST_TIME_RATIO,
     MOST_SKIPS,
     STRAIGHT_RATIO,
     TOP_SPEED_MPS,
     Model,
+    fix_noise_m,
+    heading_score,
     position_score,
     search_radius_m,
 )
@@ -126,11 +138,12 @@ def _match_tours(graph: Graph, model: Model, work: Workspace, tours: Tours) -> t
         for column in range(column_count):
             fix = columns[column]["fix"]
             columns[column]["first_state"] = state_count
-            found = find_candidates(graph, tours, fix, search_radius_m(tour_noise_m), candidates)
+            own_noise_m = fix_noise_m(tour_noise_m, tours.device[fix]["accuracy_m"])
+            found = find_candidates(graph, tours, fix, search_radius_m(own_noise_m), candidates)
             status[fix] = OUTLIER if found else OFF_ROAD  # until a path claims it
             if found:
                 leg, base_score = _prepare_leg(
-                    graph, model, work, tours, states, columns, column, candidates, found, tour_noise_m, best_state
+                    graph, model, work, tours, states, columns, column, candidates, found, own_noise_m, best_state
                 )
                 best_cost = search_leg(graph, model, work, states, tours.xyz, leg)
                 new_vias = _count_vias(work, leg, best_cost)
@@ -150,14 +163,15 @@ def _match_tours(graph: Graph, model: Model, work: Workspace, tours: Tours) -> t
 
 @lean_kernel
 def _thin_fixes(tours: Tours, first: int, end: int, spacing_m: float, columns: Array) -> int:
-    """Give a column to the tour's two ends, and to each fix that is far enough from the last. Returns how many.
+    """Give a column to each fix that may end a path, or that is far enough from the last. Returns how many.
 
     Fixes closer than the noise say nothing about the route, and would let the rate of reporting decide it.
     """
     count = 0
     for fix in range(first, end):
         is_tour_end = fix == first or fix == end - 1
-        if is_tour_end or distance(tours.xyz, fix, tours.xyz, columns[count - 1]["fix"]) >= spacing_m:
+        is_end = is_tour_end or follows_long_silence(tours, fix + 1)
+        if is_end or distance(tours.xyz, fix, tours.xyz, columns[count - 1]["fix"]) >= spacing_m:
             columns[count]["fix"] = fix
             count += 1
         columns[count - 1]["last_fix"] = fix
@@ -175,7 +189,10 @@ def _prepare_leg(
     seconds_per_nat = model.detour_s + model.detour_per_s * elapsed_s
     density = 1 / (1 + (elapsed_s / model.dense_s) ** 2)  # 1 for the briefest legs, and falling toward 0
     beam_nats = model.beam_nats + density * model.dense_beam_nats
-    targets, slowest_s_per_m = _list_targets(graph, model, work, candidates, found, noise_m, seconds_per_nat)
+    targets, slowest_s_per_m = _list_targets(
+        graph, model, work, tours, fix, candidates, found, noise_m, seconds_per_nat
+    )
+    open_sky_factor = model.open_sky_factor if missed_reports(tours, fix) else 1.0
 
     sources = 0
     base_score = 0.0
@@ -207,7 +224,7 @@ def _prepare_leg(
         # Breaking must never be a short cut: it costs more than any likely drive over the same distance.
         break_nats = best_score - base_score + beam_nats + model.break_nats
         likely_drive_s = max(LIKELY_DETOUR_RATIO * straight_m * slowest_s_per_m, elapsed_s)
-        break_cost = break_nats * seconds_per_nat + likely_drive_s
+        break_cost = break_nats * seconds_per_nat + open_sky_factor * likely_drive_s
 
     # Until the search finds something better, each target is reached by breaking the tour.
     for number in range(targets):
@@ -220,6 +237,7 @@ def _prepare_leg(
         seconds_per_nat=seconds_per_nat,
         noise_m=noise_m,
         radius_m=search_radius_m(noise_m),
+        open_sky_factor=open_sky_factor,
         heuristic_mps=heuristic_mps,
         beam_s=beam_nats * seconds_per_nat,
         break_beam_s=model.beam_nats * seconds_per_nat,
@@ -230,8 +248,9 @@ def _prepare_leg(
 
 @lean_kernel
 def _list_targets(
-    graph: Graph, model: Model, work: Workspace, candidates: Array, found: int, noise_m: float, seconds_per_nat: float
-) -> tuple[int, float]:
+    graph: Graph, model: Model, work: Workspace, tours: Tours, fix: int,
+    candidates: Array, found: int, noise_m: float, seconds_per_nat: float,
+) -> tuple[int, float]:  # fmt: skip
     """Make a target of each open direction of each candidate.
 
     Returns how many there are, and the free-flow seconds a metre on the slowest of their roads.
@@ -240,17 +259,22 @@ def _list_targets(
     slowest_s_per_m = 0.0
     for slot in range(found):
         candidate = candidates[slot]
-        position_cost = seconds_per_nat * position_score(model, candidate["squared_m"], noise_m)
+        distance_nats = position_score(model, candidate["squared_m"], noise_m)
+        forward_cosine = heading_cosine(graph, tours, fix, candidate)
         for backward in range(2):
             segment = graph.link_segments[candidate["link"], backward]
             if segment < 0:
                 continue
             along_m = max(graph.length_m[segment] - candidate["along_m"], 0) if backward else candidate["along_m"]
+            device_nats = model.covered_nats if is_underground(graph, segment, along_m) else 0.0
+            if not np.isnan(forward_cosine):
+                device_nats += heading_score(model, -forward_cosine if backward else forward_cosine)
             target = work.targets[count]
             target["along_m"] = along_m
             target["vehicle_m"] = along_m
             target["squared_m"] = candidate["squared_m"]
-            target["position_cost"] = position_cost
+            target["device_cost"] = seconds_per_nat * device_nats
+            target["position_cost"] = seconds_per_nat * (distance_nats + device_nats)
             target["segment"] = segment
             target["edge"] = segment
             target["origin"] = NO_ORIGIN
@@ -280,12 +304,17 @@ def _list_sources(
         slack_m = search_radius_m(noise_m) + distance(tours.xyz, earlier["fix"], tours.xyz, earlier["last_fix"])
         straight_m = distance(tours.xyz, earlier["fix"], tours.xyz, fix)
         reach_m = TOP_SPEED_MPS * elapsed_s + slack_m
+        lost_time_nats = 0.0
+        if skips == 0 and reach_m < LOST_TIME_RATIO * straight_m and straight_m < FARTHEST_LOST_TIME_M:
+            # Even the straight line is nearly or wholly too fast, so it may be the clock that is wrong.
+            lost_time_nats = model.lost_time_nats if straight_m > reach_m else 0.0
+            reach_m = LOST_TIME_RATIO * straight_m
         if skips > 1:
             # A run of strays may be a road that the map lacks, so it is bridged only by a straight line of road.
             reach_m = min(reach_m, STRAIGHT_RATIO * straight_m + noise_m)
         for state in range(earlier["first_state"], earlier["end_state"]):
             source = work.sources[count]
-            source["cost"] = states[state]["score"] + skip_nats
+            source["cost"] = states[state]["score"] + skip_nats + lost_time_nats
             source["state"] = state
             source["elapsed_s"] = elapsed_s
             source["reach_m"] = reach_m

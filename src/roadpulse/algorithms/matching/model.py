@@ -32,6 +32,15 @@ class Model(NamedTuple):
     break_nats: float = 7.0  # for breaking the tour, on top of the beam
     speeding_nats: float = 12.0  # for each multiple of the free-flow speed beyond the tolerated one
     tolerated_speed_ratio: float = 1.3  # driving up to this many times the free-flow speed is free
+    lost_time_nats: float = 7.0  # for a leg that is too long for its time, because the log leaves some time out
+
+    # A receiver that reports can see the sky, and one that misses its reports probably cannot.
+    covered_nats: float = 4.0  # for a fix inside a tunnel
+    open_sky_factor: float = 1.6  # on the cost of roads outside tunnels, on a leg in which reports were missed
+
+    # A reported heading follows a von Mises distribution about the road's direction, or else is plain wrong.
+    heading_concentration: float = 5.0
+    wrong_heading_share: float = 0.02
 
     # The A* heuristic expects the rest of the way to go faster than the leg's own straight-line speed.
     heuristic_margin_mps: float = 4.5
@@ -40,6 +49,14 @@ class Model(NamedTuple):
 
 
 TOP_SPEED_MPS = 55.0  # no leg may be driven faster: 198 km/h
+
+# A leg that is too long for its time is bridged only by a fairly direct road.
+LOST_TIME_RATIO = 1.3  # to the straight line
+FARTHEST_LOST_TIME_M = 25_000.0
+
+SLOWEST_HEADING_MPS = 2.0  # a receiver takes its heading from its motion, so a slower one knows none
+NOISE_PER_ACCURACY = 0.66  # a reported accuracy is the radius that holds 68% of the fixes
+PORTAL_M = 30.0  # a receiver keeps its position this far into a tunnel
 
 # A leg may bridge a few fixes that fit no road near the path.
 MOST_SKIPS = 2
@@ -56,6 +73,20 @@ MOST_RADIUS_M = 75.0
 def search_radius_m(noise_m: float) -> float:
     """Return how many metres from a fix its road may lie, given the receiver's noise."""
     return min(max(RADIUS_NOISES * noise_m, LEAST_RADIUS_M), MOST_RADIUS_M)
+
+
+@lean_kernel
+def fix_noise_m(tour_noise_m: float, accuracy_m: float) -> float:
+    """Return the noise of one fix: that of its tour, unless the device says that it is worse. NaN says nothing."""
+    reported_m = NOISE_PER_ACCURACY * accuracy_m
+    return min(reported_m, MOST_RADIUS_M) if reported_m > tour_noise_m else tour_noise_m
+
+
+@lean_kernel
+def heading_score(model: Model, cosine: float) -> float:
+    """Return the score, in nats, of a road whose angle to the reported heading has this cosine."""
+    agreement = math.exp(model.heading_concentration * (cosine - 1))
+    return -math.log(model.wrong_heading_share + (1 - model.wrong_heading_share) * agreement)
 
 
 @lean_kernel

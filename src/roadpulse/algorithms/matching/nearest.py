@@ -34,7 +34,7 @@ def find_segments(graph: Graph, queries: Array, radius_m: float, widest_turn_deg
     found = np.empty(len(queries), FOUND)
     candidates = np.empty(MOST_CANDIDATES, CANDIDATE)
     unused = np.zeros(0)
-    point = Tours(first=unused, time_ms=unused, lon=np.empty(1), lat=np.empty(1), xyz=np.empty((1, 3)), inferred=unused)
+    point = Tours(unused, unused, np.empty(1), np.empty(1), np.empty((1, 3)), inferred=unused, device=unused)
     for row in range(len(queries)):
         lon, lat = queries[row, 0], queries[row, 1]
         point.lon[0], point.lat[0] = lon, lat

@@ -4,12 +4,13 @@ A path is an unbroken drive along the network, as a list of steps. An offset is 
 path's start. An anchor is a fix that has been given its offset.
 """
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.core.compiled import Array
+from roadpulse.core.geometry import to_xyz
 
 # The status of a fix.
 MATCHED = 0
@@ -26,17 +27,18 @@ ANCHOR = np.dtype(
         ("time_ms", "<i8"),
         ("offset_m", "<f8"),
         ("noise_m", "<f4"),  # the standard error of the offset
+        ("speed_mps", "<f4"),  # as the device reported it, or NaN
+        ("late_s", "<f4"),  # by how much the report came later than the device's pace
         ("inferred", "u1"),  # the leg that ends here bridges a silence or a skipped fix, or its time is estimated
+        ("untimed", "u1"),  # the time of the leg that ends here cannot be true
     ]
 )
+# What is known of the device at a fix, under the names of the columns of `fixes`. NaN stands for unknown.
+DEVICE = np.dtype([(name, "<f4") for name in ("gap_s", "pace_s", "speed_kmh", "heading_deg", "accuracy_m")])
 
 
 class Tours(NamedTuple):
-    """Fixes in order of time. Tour k has the rows from first[k] up to first[k + 1].
-
-    Example:
-        Tours(np.array([0, len(lon)]), time_ms, lon, lat, to_xyz(lon, lat), np.zeros(len(lon), bool))  # one tour
-    """
+    """Fixes in order of time. Tour k has the rows from first[k] up to first[k + 1]."""
 
     first: Array
     time_ms: Array  # since 1970
@@ -44,6 +46,19 @@ class Tours(NamedTuple):
     lat: Array
     xyz: Array  # earth-centred metres, shape (fixes, 3)
     inferred: Array  # the leg that ends here bridges a silence, or its time is estimated
+    device: Array  # DEVICE records
+
+    @classmethod
+    def of(cls, first: Array, time_ms: Array, lon: Array, lat: Array, **device: Array) -> Self:
+        """Return tours with no inferred legs. `device` has those fields of DEVICE that are known.
+
+        Example:
+            Tours.of(np.array([0, len(lon)]), time_ms, lon, lat, speed_kmh=speed_kmh)  # one tour
+        """
+        records = np.full(len(lon), np.nan, DEVICE)
+        for name, values in device.items():
+            records[name] = values
+        return cls(first, time_ms, lon, lat, to_xyz(lon, lat), np.zeros(len(lon), bool), records)
 
 
 class Routes(NamedTuple):

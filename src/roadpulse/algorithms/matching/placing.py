@@ -9,7 +9,9 @@ import math
 
 import numpy as np
 
-from roadpulse.algorithms.matching.model import search_radius_m
+from roadpulse.algorithms.matching.gaps import break_at_holes
+from roadpulse.algorithms.matching.impossible import mark_untimed
+from roadpulse.algorithms.matching.model import fix_noise_m, search_radius_m
 from roadpulse.algorithms.matching.paths import ANCHOR, MATCHED, NO_ROUTE, OUTLIER, STANDING, Paths, Routes, Tours
 from roadpulse.algorithms.roads.network import Graph, interpolate_point, point_at
 from roadpulse.core.compiled import Array, kernel, lean_kernel
@@ -30,7 +32,9 @@ def place_fixes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Paths, Arra
         paths, rows, status = place_fixes(roads.graph, tours, Matcher().route(tours, roads))
         matched_share = (status == MATCHED).mean()
     """
-    step_first, steps, anchor_first, anchors, rows, status = _place_fixes(graph, tours, routes)
+    step_first, steps, anchor_first, anchors, rows, status = _place_fixes(
+        graph, tours, break_at_holes(graph, tours, routes)
+    )
     return Paths(step_first, steps, anchor_first, anchors), rows, status
 
 
@@ -61,6 +65,7 @@ def _place_fixes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Array, ...
             if not was_driven:
                 status[rows[anchor]] = STANDING if end - first > 1 else NO_ROUTE
         if was_driven:
+            mark_untimed(graph, path_steps, anchors[first:end])
             for step in range(len(path_steps)):
                 steps[step_first[kept] + step] = path_steps[step]
             step_first[kept + 1] = step_first[kept] + len(path_steps)
@@ -70,7 +75,7 @@ def _place_fixes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Array, ...
     # A fix that was thinned away beside one that failed shares its fate.
     for fix in range(1, fixes):
         if status[fix] == MATCHED and not is_on_path[fix]:
-            status[fix] = status[fix - 1]
+            status[fix] = NO_ROUTE if status[fix - 1] == MATCHED else status[fix - 1]
     step_count = step_first[kept]
     anchor_count = anchor_first[kept]
     return (
@@ -117,6 +122,9 @@ def _anchor_fixes(
         anchor = anchors[count]
         anchor["time_ms"] = tours.time_ms[fix]
         anchor["offset_m"] = offset_m
+        device = tours.device[fix]
+        anchor["speed_mps"] = device["speed_kmh"] / 3.6
+        anchor["late_s"] = device["gap_s"] - device["pace_s"] if device["gap_s"] > device["pace_s"] else 0
         anchor["inferred"] = tours.inferred[fix] or follows_skip
         rows[count] = fix
         count += 1
@@ -125,7 +133,8 @@ def _anchor_fixes(
     # Fixes that lie close to their path are trusted along it too.
     for number in range(first_anchor, count):
         seen_noise_m = NOISE_PER_DISTANCE * total_distance_m / (count - first_anchor)
-        anchors[number]["noise_m"] = min(routes.noise_m[first_fix], seen_noise_m)
+        path_noise_m = min(routes.noise_m[first_fix], seen_noise_m)
+        anchors[number]["noise_m"] = fix_noise_m(path_noise_m, tours.device[rows[number]]["accuracy_m"])
     return count
 
 

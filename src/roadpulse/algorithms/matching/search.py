@@ -59,7 +59,8 @@ TARGET = np.dtype(
         ("along_m", "f8"),  # the candidate's place on its segment
         ("vehicle_m", "f8"),  # the vehicle's place there, which differs if the fix lies behind the vehicle
         ("squared_m", "f8"),  # the candidate's squared distance from the fix
-        ("position_cost", "f8"),  # the price of that distance
+        ("device_cost", "f8"),  # the price of a heading that does not fit, and of a fix in a tunnel
+        ("position_cost", "f8"),  # the price of the distance, plus `device_cost`
         ("segment", "i4"),
         ("edge", "i4"),
         ("origin", "i4"),  # NO_ORIGIN as long as breaking the tour is the best way here
@@ -101,6 +102,7 @@ class Leg(NamedTuple):
     seconds_per_nat: float
     noise_m: float
     radius_m: float  # the targets lie this near to the fix
+    open_sky_factor: float  # on the cost of the segments outside tunnels
     heuristic_mps: float  # the speed at which the rest of the way is expected to go
     beam_s: float  # the widest beam of any source
     break_beam_s: float  # the beam for a state that begins a new path
@@ -160,7 +162,7 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
                 highest_key = _highest_useful_key(work, leg, best_cost)
 
         path = _Path(
-            cost=float(label["cost"] + graph.cost_s[segment]),
+            cost=float(label["cost"] + _cost_s(graph, leg, segment)),
             metres=label["metres"] + graph.length_m[segment],
             free_s=float(label["free_s"] + graph.free_s[segment]),
         )
@@ -196,6 +198,13 @@ def is_within_beam(work: Workspace, leg: Leg, target: Record, best_cost: float) 
 
 
 @lean_kernel
+def _cost_s(graph: Graph, leg: Leg, segment: int) -> float:
+    if leg.open_sky_factor == 1 or graph.is_covered[segment]:
+        return graph.cost_s[segment]
+    return leg.open_sky_factor * graph.cost_s[segment]
+
+
+@lean_kernel
 def _leave_sources(
     graph: Graph, model: Model, work: Workspace, states: Array, xyz: Array, leg: Leg,
     best_cost: float, least_position_cost: float,
@@ -226,7 +235,7 @@ def _leave_sources(
 
         share_left = 1 - along_m / graph.length_m[segment]
         path = _Path(
-            cost=cost + share_left * graph.cost_s[segment],
+            cost=cost + share_left * _cost_s(graph, leg, segment),
             metres=share_left * graph.length_m[segment],
             free_s=share_left * graph.free_s[segment],
         )
@@ -249,11 +258,12 @@ def _stay_on_segment(
             return target["cost"]
         vehicle_m = along_m
         cost += leg.seconds_per_nat * position_score(model, target["squared_m"] + ahead_m * ahead_m, leg.noise_m)
+        cost += target["device_cost"]
     else:
         vehicle_m = target["along_m"]
         share = abs(ahead_m) / graph.length_m[segment]
         source = work.sources[source_number(origin)]
-        cost += share * graph.cost_s[segment] + target["position_cost"]
+        cost += share * _cost_s(graph, leg, segment) + target["position_cost"]
         cost += _speeding_cost(model, leg, source, abs(ahead_m), share * graph.free_s[segment])
     if cost < target["cost"]:
         _set_arrival(target, cost, vehicle_m, edge, origin, searched=0)
@@ -267,7 +277,7 @@ def _arrival_cost(graph: Graph, model: Model, leg: Leg, source: Record, label: R
     share = target["along_m"] / graph.length_m[segment]
     metres = label["metres"] + target["along_m"]
     free_s = label["free_s"] + share * graph.free_s[segment]
-    cost = label["cost"] + share * graph.cost_s[segment] + target["position_cost"]
+    cost = label["cost"] + share * _cost_s(graph, leg, segment) + target["position_cost"]
     return cost + _speeding_cost(model, leg, source, metres, free_s)
 
 

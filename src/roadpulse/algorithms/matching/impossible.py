@@ -1,0 +1,77 @@
+"""Find the legs whose time cannot be true: the vehicle would have to leap to a speed that its road does not allow.
+
+That happens where a log leaves out the time in a tunnel, where a clock jumps, and where a position was stale. A high
+speed alone proves nothing, since drivers speed and maps mistake motorways for lanes. So a fast leg is believed if the
+legs around it, or the device's own speed, bear it out. The rules are our own.
+"""
+
+from roadpulse.algorithms.matching.gaps import covered_metres
+from roadpulse.algorithms.matching.model import TOP_SPEED_MPS
+from roadpulse.algorithms.roads.network import Graph
+from roadpulse.core.compiled import Array, lean_kernel
+
+SLACK_NOISES = 2.0  # this many times the noise of a leg's length may be error
+SLOWEST_SUSPECT_MPS = 12.0
+# A leg is too fast for its road beyond this many times the free-flow speed, plus the margin.
+FAST_RATIO = 1.6
+FAST_MARGIN_MPS = 5.0
+# Time is so often lost in tunnels that less will do for a leg that has this much of one.
+FAST_TUNNEL_RATIO = 1.1
+LEAST_TUNNEL_M = 80.0
+# A fast leg is borne out by two of the three legs on either side, if they have this share of its speed.
+NEIGHBOURS = 3
+LEAST_WITNESSES = 2
+WITNESS_SHARE = 0.72
+
+
+@lean_kernel
+def mark_untimed(graph: Graph, steps: Array, anchors: Array) -> None:
+    """Set `untimed` in each of one path's anchors, for the leg that ends there."""
+    step = 0
+    step_m = 0.0
+    for leg in range(len(anchors)):
+        anchors[leg]["untimed"] = False
+        if leg == 0:
+            continue
+        from_m, to_m = anchors[leg - 1]["offset_m"], anchors[leg]["offset_m"]
+        speed_mps = _speed_mps(anchors, leg, SLACK_NOISES * anchors[leg]["noise_m"])
+        if speed_mps < SLOWEST_SUSPECT_MPS:
+            continue
+        while step < len(steps) - 1 and step_m + steps[step]["end"] - steps[step]["start"] < from_m:
+            step_m += steps[step]["end"] - steps[step]["start"]
+            step += 1
+        free_mps = (to_m - from_m) / _free_seconds(graph, steps, step, step_m, from_m, to_m)
+        if covered_metres(graph, steps, step, step_m, from_m, to_m) >= LEAST_TUNNEL_M:
+            is_fast = speed_mps > FAST_TUNNEL_RATIO * free_mps
+        else:
+            is_fast = speed_mps > FAST_RATIO * free_mps + FAST_MARGIN_MPS
+        anchors[leg]["untimed"] = speed_mps > TOP_SPEED_MPS or (is_fast and not _is_borne_out(anchors, leg, speed_mps))
+
+
+@lean_kernel
+def _speed_mps(anchors: Array, leg: int, slack_m: float) -> float:
+    metres = anchors[leg]["offset_m"] - anchors[leg - 1]["offset_m"] - slack_m
+    return 1000 * metres / (anchors[leg]["time_ms"] - anchors[leg - 1]["time_ms"])
+
+
+@lean_kernel
+def _free_seconds(graph: Graph, steps: Array, step: int, step_m: float, from_m: float, to_m: float) -> float:
+    free_s = 0.0
+    while step < len(steps) and step_m < to_m:
+        segment = steps[step]["segment"]
+        end_m = step_m + steps[step]["end"] - steps[step]["start"]
+        free_s += max(min(end_m, to_m) - max(step_m, from_m), 0) * graph.free_s[segment] / graph.length_m[segment]
+        step_m = end_m
+        step += 1
+    return free_s
+
+
+@lean_kernel
+def _is_borne_out(anchors: Array, leg: int, speed_mps: float) -> bool:
+    least_mps = WITNESS_SHARE * speed_mps
+    if anchors[leg - 1]["speed_mps"] >= least_mps or anchors[leg]["speed_mps"] >= least_mps:
+        return True
+    witnesses = 0
+    for other in range(max(leg - NEIGHBOURS, 1), min(leg + NEIGHBOURS + 1, len(anchors))):
+        witnesses += other != leg and _speed_mps(anchors, other, 0.0) >= least_mps
+    return witnesses >= LEAST_WITNESSES

@@ -73,6 +73,16 @@ class ToursResult(Result):
     fixes_in_stops: int
 
 
+@dataclass
+class HeldOutError:
+    """How far from some held-out fixes the run would have put their vehicles, as the mean along the road."""
+
+    fixes: int
+    error_m: float
+    by_distance_m: float  # the same, if time were shared by distance
+    trust: float  # the weight, from 0 to 1, that the run therefore gave to what it learned
+
+
 @dataclass(kw_only=True)
 class RouteResult(Result):
     """The rows that routing gave, and what it learned from the fleet."""
@@ -83,6 +93,7 @@ class RouteResult(Result):
     delay_profile_file: str | None
     learned_from: int  # the number of fixes behind the delay profile
     is_whole: bool  # all days were routed in one run
+    held_out: HeldOutError | None = None  # on the tours that were routed last
 
     def files(self) -> list[str | None]:
         """What was learned."""

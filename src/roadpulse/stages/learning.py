@@ -26,7 +26,7 @@ from roadpulse.stages.matching import read_paths
 
 # A tally has two numbers for each key. All kinds travel together, with the kind in the key's low bits.
 TALLY = np.dtype([("key", "<i8"), ("first", "<i8"), ("second", "<i8")])
-KIND_BITS = 3
+KIND_BITS = 4
 KIND_MASK = (1 << KIND_BITS) - 1
 PARTITIONS_A_TASK = 16  # each task's tallies are as large as the map, so there are few tasks
 

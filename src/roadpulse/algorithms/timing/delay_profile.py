@@ -19,10 +19,21 @@ HOUR_MS = 3_600_000
 DAY_HOURS = 24
 AT_JUNCTION_M = 0.05  # a vehicle that waits on a junction has not yet left the road that led there
 LEAST_WAIT_SHARE = 0.08  # of the free-flow time: some delay is plain slow driving
+# A device was silent on the move if its report was late by this share of the leg, and the leg is this long.
+SILENT_SHARE = 0.6
+SILENT_DRIVE_M = 150.0
 
 # Jams are found for each segment and each interval of five minutes.
 INTERVAL_MS = 300_000
 INTERVAL_BITS = 24  # an interval's key holds the segment above the number of the interval since 1970
+
+
+class Rule(NamedTuple):
+    """How the profile is applied to a leg. Each run picks the rule that best predicts its own held-out fixes."""
+
+    trust: float  # the weight of the profile, from 0 to 1; the rest of a leg's time is shared by distance
+    ordinary_share: float  # delay beyond this share of the expected waiting goes to the worst queues
+    reports_standing: bool  # the devices report by the clock; others fall silent while the vehicle stands
 
 
 class DelayProfile(NamedTuple):
@@ -50,6 +61,8 @@ class DelayProfile(NamedTuple):
     hour_factor: Array  # shape (rows, 24): the factor on the waiting time for each hour of the UTC day
     jam_intervals: Array  # the sorted keys of the intervals in which nearly everyone on a segment was late
     pace_s: Array  # one number: the fleet's mean time between fixes; 0 if nothing was learned
+    rule: Array  # the fields of a Rule, as numbers
+    held_out: Array  # the fields of a HeldOutError, as numbers; empty if too few fixes could be held out
 
 
 def free_flow_profile(graph: Graph) -> DelayProfile:
@@ -74,7 +87,15 @@ def free_flow_profile(graph: Graph) -> DelayProfile:
         hour_factor=np.ones((1, DAY_HOURS), np.float32),
         jam_intervals=np.zeros(0, np.int64),
         pace_s=np.zeros(1),
+        rule=np.array(Rule(trust=1.0, ordinary_share=1.0, reports_standing=True)),
+        held_out=np.zeros(0),
     )
+
+
+@lean_kernel
+def rule_of(profile: DelayProfile) -> Rule:
+    """Return the rule that was chosen for a profile."""
+    return Rule(profile.rule[0], profile.rule[1], profile.rule[2] != 0)
 
 
 @lean_kernel
@@ -134,6 +155,15 @@ def slowness_at(graph: Graph, profile: DelayProfile, segment: int, along_m: floa
 def leg_seconds(anchors: Array, leg: int) -> float:
     """Return the seconds from anchors[leg - 1] to anchors[leg]. Any records with a `time_ms` will do."""
     return (anchors[leg]["time_ms"] - anchors[leg - 1]["time_ms"]) / 1000
+
+
+@lean_kernel
+def is_observed(anchors: Array, leg: int) -> bool:
+    """Return whether a leg shows where time is spent: its time is true, and the device was not silent on the move."""
+    end = anchors[leg]
+    was_silent = end["late_s"] > SILENT_SHARE * leg_seconds(anchors, leg)
+    has_moved = end["offset_m"] - anchors[leg - 1]["offset_m"] > SILENT_DRIVE_M
+    return not (end["untimed"] or (was_silent and has_moved))
 
 
 @lean_kernel

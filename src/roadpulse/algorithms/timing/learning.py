@@ -5,12 +5,12 @@ it, measures how long a pass stays there. Where a patch has few fixes, its estim
 and of similar patches, which statisticians call shrinkage.
 
 1. The first round learns where time is spent.
-2. The second learns it again, with each fix's error along the road corrected by the first. It also learns each way's
-   cruising speed, and lists the intervals in which several vehicles were late.
-3. The third learns how waiting varies by the hour of the day, and decides which of those intervals were jams.
+2. The second shares every leg's time by that, and learns from the shares how long a pass waits on each patch and how
+   fast it cruises on each way. It also lists the intervals in which several vehicles were late.
+3. The third learns how waiting varies by the hour of the day, and decides which of those intervals were jams. It also
+   tries the profile on fixes that the first two rounds did not see, and so chooses how far to trust it.
 
-Shared times are fed back only once, in the third round. Repeating that, as textbook expectation-maximisation does,
-drifts away from the truth.
+The second round is one step of expectation-maximisation. Further steps drift away from the truth.
 """
 
 from collections.abc import Callable, Mapping
@@ -19,24 +19,30 @@ import numpy as np
 
 from roadpulse.algorithms.roads.network import Graph, Roads
 from roadpulse.algorithms.timing import tallies
-from roadpulse.algorithms.timing.delay_profile import DAY_HOURS, LEAST_WAIT_SHARE, DelayProfile, free_flow_profile
+from roadpulse.algorithms.timing.delay_profile import DAY_HOURS, DelayProfile, free_flow_profile
+from roadpulse.algorithms.timing.holdout import TALLY_KEYS, choose_rule, note_error
+from roadpulse.algorithms.timing.patch_kinds import patch_kinds
 from roadpulse.algorithms.timing.tallies import Tally
 from roadpulse.core.arrays import firsts, ranges
 from roadpulse.core.compiled import Array
 
 LEAST_FIXES = 100  # from fewer, nothing is learned
-QUEUE_PATCHES = 5  # the last few patches of a segment each count as a kind of their own, since queues form there
+# At first, cruising is taken to be at the map's speed, or at this share of the fleet's mean pace if that is quicker.
+CRUISE_SHARE = 0.86
+FIRST_WAIT_SHARE = 0.2  # of the cruising time: in the first round, a patch where nobody was seen waits this much
+LAST_WAIT_SHARE = 0.02  # and afterward this much
 
 # A prior is the amount of evidence that weighs as much as the broader estimate. These are for a patch's slowness,
 KIND_PRIOR_FIXES = 20
-SEGMENT_PRIOR_FIXES = 15
-PATCH_PRIOR_FIXES = 10
+SEGMENT_PRIOR_FIXES = 24
+PATCH_PRIOR_FIXES = 6
+# this for its waiting as shared,
+WAIT_PRIOR_PASSES = 0.5
 # these for cruising speed, in seconds of free-flow driving,
 CLASS_PRIOR_S = 200
 WAY_PRIOR_S = 10
 # and these for the hours, in seconds of waiting.
-SEGMENT_PRIOR_S = 20
-HOUR_PRIOR_S = 60
+HOUR_PRIOR_S = 100
 
 # An interval is a jam if this many paths were late in it, and this many for each pass that was on time.
 LEAST_LATE = 3
@@ -64,20 +70,20 @@ def learn(roads: Roads, count: CountRound, *, by_hour: bool = True) -> DelayProf
     totals = count(tallies.PLACES, free_flow_profile(roads.graph))
     profile = _learn_places(roads, totals)
     if _is_free_flow(profile):
-        return profile
+        return choose_rule(profile, totals[tallies.HELD_OUT].of(TALLY_KEYS))
 
     totals = count(tallies.SPEEDS, profile)
-    cruise_s = _learn_cruising(roads, totals[tallies.CRUISED])
-    profile = _learn_places(roads, totals, cruise_s)
-    if _is_free_flow(profile) or not by_hour:
+    profile = _learn_places(roads, totals, is_shared=True)
+    if not by_hour:
         return profile
 
     profile, totals = _find_jams(profile, totals[tallies.LATE], count)
-    return _learn_hours(profile, totals[tallies.WAITED])
+    profile = _learn_hours(profile, totals[tallies.WAITED])
+    return choose_rule(profile, totals[tallies.HELD_OUT].of(TALLY_KEYS))
 
 
 def learn_jam_intervals(known: DelayProfile, count: CountRound) -> DelayProfile:
-    """Return a profile that was learned earlier, with its jams replaced by those of the paths that `count` runs over.
+    """Return a profile that was learned earlier, with the jams and the error of the paths that `count` runs over.
 
     Example:
         profile = learn_jam_intervals(stored_profile, count_new_days)
@@ -85,8 +91,8 @@ def learn_jam_intervals(known: DelayProfile, count: CountRound) -> DelayProfile:
     if _is_free_flow(known):
         return known
     totals = count(tallies.SPEEDS, known)
-    profile, _ = _find_jams(known, totals[tallies.LATE], count)
-    return profile
+    profile, totals = _find_jams(known, totals[tallies.LATE], count)
+    return note_error(profile, totals[tallies.HELD_OUT].of(TALLY_KEYS))
 
 
 def learn_costs(roads: Roads, profile: DelayProfile) -> Array:
@@ -119,8 +125,8 @@ def _find_jams(profile: DelayProfile, late: Tally, count: CountRound) -> tuple[D
     return profile._replace(jam_intervals=suspects[evidence.keys[is_jam]]), totals
 
 
-def _learn_places(roads: Roads, totals: Totals, cruise_s: Array | None = None) -> DelayProfile:
-    """Learn how long a pass stays on each patch. What is beyond `cruise_s`, or else free-flow time, is waiting."""
+def _learn_places(roads: Roads, totals: Totals, *, is_shared: bool = False) -> DelayProfile:
+    """Learn how long a pass stays on each patch. If the round has shared time, that says how much of it is waiting."""
     graph = roads.graph
     seen = totals[tallies.SEEN]
     passed = totals[tallies.PASSED]
@@ -142,22 +148,30 @@ def _learn_places(roads: Roads, totals: Totals, cruise_s: Array | None = None) -
     seen_s[seen_rows] = seen.values[:, 1] / 1000
 
     profile = free_flow_profile(graph)
-    if not _shows_queues(fixes, passed_s):
+    if not is_shared and not _shows_queues(fixes, passed_s):
         return profile
 
     # Begin with the whole fleet's slowness. Refine it for each kind of patch, each segment and each patch in turn.
     pace_s = seen_s.sum() / fixes.sum()
-    kind = _patch_kinds(roads, driven[segment_row], patch)
-    of_fleet = np.full(len(patch), seen_s.sum() / passed_s.sum())
-    of_kind = _refine(of_fleet, seen_s, passed_s, kind, KIND_PRIOR_FIXES * pace_s)
+    segment = driven[segment_row]
+    profile.passes[driven] = np.bincount(segment_row, passes) / patches_per_segment
+    turning_share = totals[tallies.TURNED].of(segment) / np.maximum(profile.passes[segment, None], 1)
+    fleet_slowness = seen_s.sum() / passed_s.sum()
+    of_kind = np.full(len(patch), fleet_slowness)
+    for kind in patch_kinds(roads, segment, patch, turning_share):
+        of_kind = _refine(of_kind, seen_s, passed_s, kind, KIND_PRIOR_FIXES * pace_s)
     of_segment = _refine(of_kind, seen_s, passed_s, segment_row, SEGMENT_PRIOR_FIXES * pace_s)
     slowness = _refine(of_segment, seen_s, passed_s, np.arange(len(patch)), PATCH_PRIOR_FIXES * pace_s)
 
-    if cruise_s is None:
-        cruise_s = profile.cruise_s
+    cruise_s = graph.free_s * np.float32(min(CRUISE_SHARE * fleet_slowness, 1))
+    if is_shared:
+        cruise_s = _learn_cruising(roads, totals[tallies.CRUISED])
     patch_cruise_s = (cruise_s[driven] / patches_per_segment)[segment_row]
-    wait_s = np.maximum(slowness * free_s - patch_cruise_s, LEAST_WAIT_SHARE * free_s)
-    profile.passes[driven] = np.bincount(segment_row, passes) / patches_per_segment
+    wait_s = np.maximum(slowness * free_s - patch_cruise_s, FIRST_WAIT_SHARE * patch_cruise_s)
+    if is_shared:
+        queued_s, shared_passes = totals[tallies.QUEUED].of(patch).T / 1000
+        wait_s = (queued_s + WAIT_PRIOR_PASSES * wait_s) / (shared_passes + WAIT_PRIOR_PASSES)
+        wait_s += LAST_WAIT_SHARE * patch_cruise_s
     profile.hour_row[driven] = np.arange(len(driven)) + 1
     is_driven = profile.hour_row > 0
     return profile._replace(
@@ -197,14 +211,6 @@ def _shows_queues(fixes: Array, passed_s: Array) -> bool:
     return bool(((fixes - if_even) ** 2).sum() > fixes.sum())
 
 
-def _patch_kinds(roads: Roads, segment: Array, patch: Array) -> Array:
-    """One number for each patch, the same for those with the same class of road, lights, and distance to the end."""
-    road_class = roads.labels.link_class[roads.graph.segment_link[segment]].astype(np.int64)
-    road_kind = road_class * 2 + roads.labels.signal[segment]
-    patches_to_end = roads.graph.patch_first[segment + 1] - 1 - patch
-    return road_kind * (QUEUE_PATCHES + 1) + np.minimum(patches_to_end, QUEUE_PATCHES)
-
-
 def _refine(slowness: Array, seen_s: Array, passed_s: Array, group: Array, prior_s: float) -> Array:
     """Scale the slowness of each group of patches by the time seen there over the time that it predicts.
 
@@ -222,34 +228,24 @@ def _learn_cruising(roads: Roads, cruised: Tally) -> Array:
     A whole way gets one factor, since a speed limit holds for all of it.
     """
     graph = roads.graph
-    weight, weighted_log_ratio = cruised.values.T / 1000
+    cruised_s, free_s = cruised.of(np.arange(len(graph.length_m))).T / 1000
     road_class = roads.labels.link_class[graph.segment_link]
     _, link_way_number = np.unique(roads.labels.link_way, return_inverse=True)
     way_number = link_way_number[graph.segment_link]
 
-    log_factor = np.zeros(len(graph.segment_link))
+    slowness = np.full(len(free_s), (cruised_s.sum() + CLASS_PRIOR_S) / (free_s.sum() + CLASS_PRIOR_S))
     for group, prior_s in ((road_class, CLASS_PRIOR_S), (way_number, WAY_PRIOR_S)):
-        residual = weighted_log_ratio - weight * log_factor[cruised.keys]
-        group_residual = np.bincount(group[cruised.keys], residual, minlength=group.max() + 1)
-        group_weight = np.bincount(group[cruised.keys], weight, minlength=group.max() + 1)
-        log_factor += (group_residual / (group_weight + prior_s))[group]
-    return (graph.free_s * np.exp(log_factor)).astype(np.float32)
+        slowness = _refine(slowness, cruised_s, free_s, group, prior_s)
+    return (graph.free_s * slowness).astype(np.float32)
 
 
 def _learn_hours(profile: DelayProfile, waited: Tally) -> DelayProfile:
-    """Fit the waiting as shared to the waiting as expected: for each segment, each hour, and then each pair of them."""
+    """Fit the waiting as shared to the waiting as expected: for each hour, and then for each segment in each hour."""
     shared_s = np.zeros(profile.hour_factor.shape)
     shared_s.flat[waited.keys] = waited.values[:, 0] / 1000
     usual_s = np.zeros(profile.hour_factor.shape)
     usual_s.flat[waited.keys] = waited.values[:, 1] / 1000
 
-    segment_shared_s = shared_s.sum(axis=1, keepdims=True)
-    segment_usual_s = usual_s.sum(axis=1, keepdims=True)
-    factor = (segment_shared_s + SEGMENT_PRIOR_S) / (segment_usual_s + SEGMENT_PRIOR_S)
-
-    hour_shared_s = shared_s.sum(axis=0)
-    hour_predicted_s = (usual_s * factor).sum(axis=0)
-    factor = factor * (hour_shared_s + HOUR_PRIOR_S) / (hour_predicted_s + HOUR_PRIOR_S)
-
+    factor = np.ones(shared_s.shape) * (shared_s.sum(axis=0) + HOUR_PRIOR_S) / (usual_s.sum(axis=0) + HOUR_PRIOR_S)
     factor *= (shared_s + HOUR_PRIOR_S) / (usual_s * factor + HOUR_PRIOR_S)
     return profile._replace(hour_factor=factor.astype(np.float32))

@@ -38,6 +38,9 @@ TIMEPOINT = np.dtype(
     [
         ("time_ms", "i8"),
         ("offset_m", "f8"),
+        ("speed_mps", "f4"),  # this and the next two are as in an anchor
+        ("late_s", "f4"),
+        ("untimed", "u1"),
         ("inferred", "u1"),  # the time since the timepoint before is an estimate
         ("stop", "u1"),  # HIDDEN or KERB if the vehicle stood since the timepoint before, or else NO_STOP
         ("fixes", "u1"),  # 1 if there is a fix at this moment
@@ -112,14 +115,12 @@ def _find_hidden_stops(
             legs[leg]["verdict"] = HIDDEN
             late_in_a_row += 1
         else:
-            is_on_time = taken_s < ON_TIME_RATIO * expected_s + ON_TIME_MARGIN_S
+            is_on_time = taken_s < ON_TIME_RATIO * expected_s + ON_TIME_MARGIN_S and not anchors[leg]["untimed"]
             legs[leg]["verdict"] = ON_TIME if is_on_time else DRIVEN
             late_in_a_row = 0
         if late_in_a_row > LONGEST_LATE_RUN:
             for late_leg in range(leg - LONGEST_LATE_RUN, leg + 1):
                 legs[late_leg]["verdict"] = DRIVEN
-    if len(legs) == 2:  # no path of this batch has more than one leg, and such a batch gets no verdicts
-        legs[1]["verdict"] = DRIVEN
     return step, step_m
 
 
@@ -241,6 +242,7 @@ def clear_stops_in_jams(profile: DelayProfile, steps: Array, anchors: Array, leg
 def list_timepoints(anchors: Array, legs: Array, timepoints: Array) -> int:
     """Fill `timepoints` with the anchors and the two ends of each hidden stop, in order. Returns how many there are."""
     count = _append(timepoints, 0, anchors[0]["time_ms"], anchors[0]["offset_m"], inferred=0, stop=NO_STOP, fixes=1)
+    timepoints[0]["speed_mps"] = anchors[0]["speed_mps"]
     for leg in range(1, len(anchors)):
         time_ms = anchors[leg]["time_ms"]
         if legs[leg]["verdict"] == HIDDEN:
@@ -253,6 +255,9 @@ def list_timepoints(anchors: Array, legs: Array, timepoints: Array) -> int:
             precedes_stop = leg + 1 < len(anchors) and legs[leg + 1]["verdict"] == KERB
             inferred = anchors[leg]["inferred"] or follows_stop or precedes_stop
             count = _append(timepoints, count, time_ms, anchors[leg]["offset_m"], inferred, stop=NO_STOP, fixes=1)
+            timepoints[count - 1]["late_s"] = anchors[leg]["late_s"]
+            timepoints[count - 1]["untimed"] = anchors[leg]["untimed"]
+        timepoints[count - 1]["speed_mps"] = anchors[leg]["speed_mps"]
     return count
 
 
@@ -289,6 +294,9 @@ def _append(timepoints: Array, count: int, time_ms: int, offset_m: float, inferr
     timepoint = timepoints[count]
     timepoint["time_ms"] = time_ms
     timepoint["offset_m"] = offset_m
+    timepoint["speed_mps"] = np.nan
+    timepoint["late_s"] = 0
+    timepoint["untimed"] = 0
     timepoint["inferred"] = inferred
     timepoint["stop"] = stop
     timepoint["fixes"] = fixes

@@ -5,7 +5,6 @@ nothing. A patch is about 12 m of a segment. An anchor is a fix with its offset 
 from anchor k - 1 to anchor k. An interval is five minutes on one segment.
 """
 
-import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -16,20 +15,24 @@ from roadpulse.algorithms.roads.network import Graph
 from roadpulse.algorithms.timing.delay_profile import (
     DAY_HOURS,
     DelayProfile,
+    Rule,
     driven_part,
-    expected_on_stretch,
+    expected_on_segment,
     find_interval,
     interval_key,
     is_learned,
-    leg_hour,
+    is_observed,
     leg_seconds,
     locate,
     patch_at,
 )
-from roadpulse.algorithms.timing.sharing import prepare_path, scratch_for, share_leg
+from roadpulse.algorithms.timing.holdout import TALLY_KEYS, tally_held_out, without_held_out
+from roadpulse.algorithms.timing.legs import TINY, share_leg
+from roadpulse.algorithms.timing.sharing import prepare_path, scratch_for
 from roadpulse.algorithms.timing.stops import NO_STOP, ON_TIME, is_stop, judge_legs, list_intervals, list_timepoints
 from roadpulse.core.arrays import with_room
-from roadpulse.core.compiled import Array, kernel, lean_kernel
+from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
+from roadpulse.core.geometry import distance
 
 # The three rounds.
 PLACES, SPEEDS, HOURS = range(3)
@@ -37,21 +40,18 @@ PLACES, SPEEDS, HOURS = range(3)
 # The kinds of tally. Each has two numbers for a key, and some use only the first.
 SEEN = 0  # by patch: the fixes there, and the milliseconds around them
 PASSED = 1  # by patch: twice the passes over it, as the change from the patch before
-CRUISED = 2  # by segment: a weight, and the weight times the log of time over free-flow time, both in thousandths
+CRUISED = 2  # by segment: the milliseconds of cruising, and the free-flow milliseconds of the same metres
 LATE = 3  # by interval key: the paths that were late
 WAITED = 4  # by row and hour of `hour_factor`: the milliseconds of waiting, as shared and as expected
 JAM_EVIDENCE = 5  # by place in `jam_intervals`: the paths that were late, and the passes that were on time
-KINDS = range(6)
+TURNED = 6  # by segment: the passes that had turned into it, and those that turned at its end
+QUEUED = 7  # by patch: the milliseconds of waiting as shared, and the passes in thousandths
+HELD_OUT = 8  # by rule: see `holdout`
+KINDS = range(9)
 
-# Which legs tell of cruising speed. A log ratio is the log of a leg's time over its free-flow time.
-SHORTEST_CRUISE_S = 3  # of free-flow time
-LEAST_LOG_RATIO = -0.7  # twice the free-flow speed
-MOST_LOG_RATIO = 0.6
-SLOW_LOG_RATIO = 0.3  # a leg's weight falls to a half here,
-SLOW_LOG_RATIO_WIDTH = 0.06  # along a logistic curve of this width
-QUEUE_DECAY_S = 15.0  # it also falls by a factor of e for this much expected waiting beyond half of the free-flow time
-
-RECENT_KEYS = 64  # a path's interval key is looked for among this many before it, which is where a repeat would be
+TURN_COSINE = 0.7  # 45 degrees
+# While the profile is learned, all delay goes where it is expected. The worst queues would otherwise feed themselves.
+LEARNING_ORDINARY_SHARE = 1.0
 
 
 class Tally(NamedTuple):
@@ -60,6 +60,22 @@ class Tally(NamedTuple):
     kind: int
     keys: Array
     values: Array
+
+    def of(self, keys: Array) -> Array:
+        """Return the values of these keys, with zeros where nothing was counted."""
+        place = np.searchsorted(self.keys, keys)
+        is_counted = np.append(self.keys, -1)[place] == keys
+        values = np.zeros((len(keys), 2), np.int64)
+        values[is_counted] = self.values[place[is_counted]]
+        return values
+
+
+class _PlaceSums(NamedTuple):
+    seen: Array
+    passed: Array
+    turned: Array
+    cruised: Array
+    queued: Array
 
 
 def tally_round(graph: Graph, profile: DelayProfile, round_: int, batches: Iterable[Paths]) -> list[Tally]:
@@ -77,15 +93,21 @@ def tally_round(graph: Graph, profile: DelayProfile, round_: int, batches: Itera
         SEEN: np.zeros((patches, 2), np.int64),
         PASSED: np.zeros((patches + 1, 2), np.int64),
         CRUISED: np.zeros((len(graph.length_m), 2), np.int64),
+        TURNED: np.zeros((len(graph.length_m), 2), np.int64),
+        QUEUED: np.zeros((patches, 2), np.int64),
+        HELD_OUT: np.zeros((len(TALLY_KEYS), 2), np.int64),
         WAITED: np.zeros((profile.hour_factor.size, 2), np.int64),
         JAM_EVIDENCE: np.zeros((len(profile.jam_intervals), 2), np.int64),
     }
     late_keys = [np.zeros(0, np.int64)]
     for paths in batches:
+        if round_ != SPEEDS:
+            tally_held_out(graph, profile, paths, totals[HELD_OUT])
         if round_ == HOURS:
             _tally_hours(graph, profile, paths, totals[WAITED], totals[JAM_EVIDENCE])
         else:
-            late_keys.append(_tally_places(graph, profile, paths, totals[SEEN], totals[PASSED], totals[CRUISED]))
+            sums = _PlaceSums(totals[SEEN], totals[PASSED], totals[TURNED], totals[CRUISED], totals[QUEUED])
+            late_keys.append(_tally_places(graph, profile, without_held_out(paths), sums))
 
     tallies = []
     for kind, values in totals.items():
@@ -97,19 +119,19 @@ def tally_round(graph: Graph, profile: DelayProfile, round_: int, batches: Itera
 
 
 @kernel
-def _tally_places(
-    graph: Graph, profile: DelayProfile, paths: Paths, seen: Array, passed: Array, cruised: Array
-) -> Array:
+def _tally_places(graph: Graph, profile: DelayProfile, paths: Paths, sums: _PlaceSums) -> Array:
     """Add to the tallies of the first two rounds. Returns the key of each interval in which a path was late."""
-    legs, _, _, keys = scratch_for(paths)
+    legs, timepoints, parts, keys = scratch_for(paths)
     late_keys = np.empty(len(keys), np.int64)
     count = 0
     for path in range(len(paths.step_first) - 1):
         steps, anchors = prepare_path(graph, profile, paths, path)
-        _count_places(graph, steps, anchors, seen, passed)
+        _count_places(graph, steps, anchors, sums.seen, sums.passed)
+        _count_turns(graph, steps, sums.turned)
         if is_learned(profile):
-            _count_cruising(graph, profile, steps, anchors, cruised)
             judge_legs(graph, profile, steps, anchors, legs)
+            timepoint_count = list_timepoints(anchors, legs, timepoints)
+            _count_shared(graph, profile, steps, timepoints[:timepoint_count], parts, sums)
             path_keys = _late_intervals(steps, anchors, legs, keys)
             late_keys = with_room(late_keys, count + len(path_keys))
             for key in path_keys:
@@ -129,7 +151,8 @@ def _count_places(graph: Graph, steps: Array, anchors: Array, seen: Array, passe
         last_step, last_m, step_m = locate(steps, step, step_m, anchors[leg]["offset_m"])
         starts_inside_path = leg > 1
         ends_inside_path = leg < len(anchors) - 1
-        half_passes = int(starts_inside_path) + int(ends_inside_path)
+        observed = is_observed(anchors, leg)
+        half_passes = observed * (int(starts_inside_path) + int(ends_inside_path))
         for covered in range(step, last_step + 1):
             segment = steps[covered]["segment"]
             from_m, to_m = driven_part(steps, covered, step, along_m, last_step, last_m)
@@ -139,34 +162,80 @@ def _count_places(graph: Graph, steps: Array, anchors: Array, seen: Array, passe
                 first_patch += 1  # the leg before has passed the patch of the fix that they share
             passed[first_patch, 0] += half_passes
             passed[last_patch + 1, 0] -= half_passes
-        if ends_inside_path:
+        if ends_inside_path and observed:
             patch = patch_at(graph, graph.patch_first, steps[last_step]["segment"], last_m)
+            next_leg = leg + 1 if is_observed(anchors, leg + 1) else leg
             seen[patch, 0] += 1
-            seen[patch, 1] += (anchors[leg + 1]["time_ms"] - anchors[leg - 1]["time_ms"]) // 2
+            seen[patch, 1] += round(500 * (leg_seconds(anchors, leg) + leg_seconds(anchors, next_leg)))
         step, along_m = last_step, last_m
 
 
 @lean_kernel
-def _count_cruising(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, cruised: Array) -> None:
-    """Add one path to CRUISED. A leg weighs more the likelier it is that nothing was in its way."""
-    step, along_m, step_m = locate(steps, 0, 0.0, anchors[0]["offset_m"])
-    for leg in range(1, len(anchors)):
-        start_m = anchors[leg - 1]["offset_m"]
-        end_m = anchors[leg]["offset_m"]
-        # While cruising is being learned, the profile's cruising times are the free-flow times, and all hours alike.
-        free_s, wait_s, _ = expected_on_stretch(graph, profile, steps, step, step_m, start_m, end_m, hour=0)
-        last_step, last_m, step_m = locate(steps, step, step_m, end_m)
-        log_ratio = math.log(leg_seconds(anchors, leg) / (free_s + 1e-9))
-        if free_s > SHORTEST_CRUISE_S and LEAST_LOG_RATIO < log_ratio < MOST_LOG_RATIO:
-            no_queue_weight = math.exp(-max(wait_s - free_s / 2, 0) / QUEUE_DECAY_S)
-            leg_weight = no_queue_weight / (1 + math.exp((log_ratio - SLOW_LOG_RATIO) / SLOW_LOG_RATIO_WIDTH))
-            for covered in range(step, last_step + 1):
-                segment = steps[covered]["segment"]
-                from_m, to_m = driven_part(steps, covered, step, along_m, last_step, last_m)
-                weight_ms = 1000 * leg_weight * (to_m - from_m) / graph.length_m[segment] * graph.free_s[segment]
-                cruised[segment, 0] += round(weight_ms)
-                cruised[segment, 1] += round(weight_ms * log_ratio)
-        step, along_m = last_step, last_m
+def _count_turns(graph: Graph, steps: Array, turned: Array) -> None:
+    """Add one path to TURNED."""
+    for step in range(1, len(steps)):
+        left, entered = steps[step - 1]["segment"], steps[step]["segment"]
+        junction, before = _end_piece(graph, left, at_start=False)
+        _, after = _end_piece(graph, entered, at_start=True)
+        xyz = graph.point_xyz
+        product = 0.0
+        for axis in range(3):
+            product += (xyz[junction, axis] - xyz[before, axis]) * (xyz[after, axis] - xyz[junction, axis])
+        if product < TURN_COSINE * distance(xyz, before, xyz, junction) * distance(xyz, junction, xyz, after):
+            turned[entered, 0] += 1
+            turned[left, 1] += 1
+
+
+@lean_kernel
+def _end_piece(graph: Graph, segment: int, at_start: bool) -> tuple[int, int]:
+    """The point at one end of a segment, and the point next to it."""
+    link = graph.segment_link[segment]
+    if at_start != graph.segment_reversed[segment]:
+        return graph.link_first[link], graph.link_first[link] + 1
+    return graph.link_first[link + 1] - 1, graph.link_first[link + 1] - 2
+
+
+@lean_kernel
+def _count_shared(
+    graph: Graph, profile: DelayProfile, steps: Array, timepoints: Array, parts: Array, sums: _PlaceSums
+) -> None:
+    """Share the time of one path's legs, and add it to CRUISED and QUEUED."""
+    rule = Rule(1.0, LEARNING_ORDINARY_SHARE, True)
+    step, step_m = 0, 0.0
+    for leg in range(1, len(timepoints)):
+        step, _, step_m = locate(steps, step, step_m, timepoints[leg - 1]["offset_m"])
+        if timepoints[leg]["stop"] != NO_STOP or timepoints[leg]["untimed"]:
+            continue
+        shared = share_leg(graph, profile, rule, steps, step, step_m, timepoints, leg, parts)
+        for part in parts[: shared.size]:
+            segment = part["segment"]
+            share_of_segment = (part["to_m"] - part["from_m"]) / graph.length_m[segment]
+            sums.cruised[segment, 0] += round(1000 * part["cruise_s"])
+            sums.cruised[segment, 1] += round(1000 * share_of_segment * graph.free_s[segment])
+            _count_queueing(graph, profile, part, shared.hour, sums.queued)
+        first, last = parts[0], parts[shared.size - 1]
+        sums.queued[patch_at(graph, graph.patch_first, first["segment"], first["from_m"]), 0] += round(
+            1000 * shared.start_wait_s
+        )
+        sums.queued[patch_at(graph, graph.patch_first, last["segment"], last["to_m"]), 0] += round(
+            1000 * shared.end_wait_s
+        )
+
+
+@lean_kernel
+def _count_queueing(graph: Graph, profile: DelayProfile, part: Record, hour: int, queued: Array) -> None:
+    """Spread one part's waiting over its patches, as the profile expects it."""
+    segment = part["segment"]
+    first = graph.patch_first[segment]
+    patch_m = graph.length_m[segment] / (graph.patch_first[segment + 1] - first)
+    ms_per_usual_s = 1000 * part["wait_s"] / (part["usual_wait_s"] + TINY)
+    last_patch = patch_at(graph, graph.patch_first, segment, part["to_m"])
+    for patch in range(patch_at(graph, graph.patch_first, segment, part["from_m"]), last_patch + 1):
+        from_m = max(part["from_m"], (patch - first) * patch_m)
+        to_m = max(min(part["to_m"], (patch - first + 1) * patch_m), from_m)
+        _, usual_s = expected_on_segment(graph, profile, segment, from_m, to_m, hour)
+        queued[patch, 0] += round(ms_per_usual_s * usual_s)
+        queued[patch, 1] += round(1000 * (to_m - from_m) / patch_m)
 
 
 @kernel
@@ -178,12 +247,7 @@ def _late_intervals(steps: Array, anchors: Array, legs: Array, keys: Array) -> A
         if is_stop(legs[leg]["verdict"]):
             step, _, step_m = locate(steps, step, step_m, anchors[leg - 1]["offset_m"])
             count = list_intervals(steps, step, step_m, anchors, leg, keys, count)
-    distinct = 0
-    for key in keys[:count]:
-        if key not in keys[max(distinct - RECENT_KEYS, 0) : distinct]:
-            keys[distinct] = key
-            distinct += 1
-    return keys[:distinct]
+    return np.unique(keys[:count])
 
 
 @kernel
@@ -229,15 +293,16 @@ def _count_waiting(
     graph: Graph, profile: DelayProfile, steps: Array, timepoints: Array, parts: Array, waited: Array
 ) -> None:
     """Share the time of one path's legs, and add the waiting to WAITED."""
-    step, along_m, step_m = locate(steps, 0, 0.0, timepoints[0]["offset_m"])
+    rule = Rule(1.0, LEARNING_ORDINARY_SHARE, True)
+    step, step_m = 0, 0.0
     for leg in range(1, len(timepoints)):
-        last_step, last_m, step_m = locate(steps, step, step_m, timepoints[leg]["offset_m"])
-        if timepoints[leg]["stop"] == NO_STOP:
-            share_leg(graph, profile, steps, step, along_m, last_step, last_m, timepoints, leg, parts)
-            hour = leg_hour(timepoints, leg)
-            for covered in range(step, last_step + 1):
-                part = parts[covered - step]
-                key = profile.hour_row[steps[covered]["segment"]] * DAY_HOURS + hour
-                waited[key, 0] += round(1000 * part["wait_s"])
-                waited[key, 1] += round(1000 * part["usual_wait_s"])
-        step, along_m = last_step, last_m
+        step, _, step_m = locate(steps, step, step_m, timepoints[leg - 1]["offset_m"])
+        if timepoints[leg]["stop"] != NO_STOP or timepoints[leg]["untimed"]:
+            continue
+        shared = share_leg(graph, profile, rule, steps, step, step_m, timepoints, leg, parts)
+        parts[0]["wait_s"] += shared.start_wait_s
+        parts[shared.size - 1]["wait_s"] += shared.end_wait_s
+        for part in parts[: shared.size]:
+            key = profile.hour_row[part["segment"]] * DAY_HOURS + shared.hour
+            waited[key, 0] += round(1000 * part["wait_s"])
+            waited[key, 1] += round(1000 * part["usual_wait_s"])

@@ -1,0 +1,235 @@
+"""Share the time of one leg, the drive between two fixes, along the roads that it covers.
+
+Every part of the leg gets its cruising time. Only the delay beyond that is shared by where the fleet is seen to wait.
+Splitting a leg's time into free flow and delay is known from Hellinga and others (2008), "Decomposing travel times
+measured by probe-based traffic monitoring systems to individual road segments". They place the delay by a model of
+queues. We place it by the learned delay profile, and the rules for that are our own.
+
+A leg runs from one timepoint to the next. Any records with the fields of an anchor will do as timepoints.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from roadpulse.algorithms.roads.network import Graph
+from roadpulse.algorithms.timing.delay_profile import (
+    DelayProfile,
+    Rule,
+    driven_part,
+    expected_on_segment,
+    is_learned,
+    is_observed,
+    leg_hour,
+    leg_seconds,
+    locate,
+    slowness_at,
+)
+from roadpulse.algorithms.timing.reported_speeds import END_SHARE, STANDING_MPS, bend_time, end_rate
+from roadpulse.core.compiled import Array, Record, lean_kernel
+
+# The part of a leg that lies on one segment.
+PART = np.dtype(
+    [
+        ("segment", "i8"),
+        ("from_m", "f8"),  # along the segment
+        ("to_m", "f8"),
+        ("cruise_s", "f8"),
+        ("usual_wait_s", "f8"),  # what the profile expects
+        ("wait_s", "f8"),  # its share of the leg's delay, other than the waits at the leg's two ends
+        ("before_m", "f8"),  # the length of the parts before it
+        ("before_s", "f8"),  # their `cruise_s` and `wait_s`
+    ]
+)
+TINY = 1e-9  # keeps a divisor above zero
+
+# A leg cruises for the expected time or for all that it has, whichever is less. This exponent rounds off the corner.
+SMOOTH_MINIMUM = 10
+# A small delay may be mere slow driving. It is split between cruising and waiting by these variances, in s².
+CRUISE_VARIANCE_PER_S = 0.5
+WAIT_VARIANCE_PER_S = 9.0
+LONG_DELAY_VARIANCE_SHARE = 0.5  # of the delay's square: a long delay is always waiting
+
+# A fix in a queue shows that this vehicle waited there. It adds up to this much expected waiting.
+FIX_IN_QUEUE_WAIT_S = 10.0
+STANDING_ODDS = 0.3  # that the vehicle stood at a fix, for each free-flow time that the fleet loses there
+QUEUE_M = 6.0  # a wait at a fix is spread over about this distance, since its place is uncertain
+# A device that is silent at rest reports late after a wait. That wait began well before the report was due.
+WAIT_PER_LATE_S = 4.0
+PUNCTUAL_S = 1.0
+
+# A long delay goes to the few places that can cause one: those that wait more than this share of the leg's mean rate.
+BACKGROUND_WAIT_SHARE = 0.3
+SHORT_QUEUE_S = 6.0  # a place with this much such waiting draws four times its share
+
+
+class Leg(NamedTuple):
+    """A leg whose time has been shared. Its PART records are the first `size` of an array beside it."""
+
+    size: int
+    hour: int
+    metres: float
+    elapsed_s: float
+    start_wait_s: float  # the vehicle stood for so long at the first fix,
+    end_wait_s: float  # and at the last
+    trust: float
+    start_rate: float  # the reported speed over the speed that the sharing gives there; 1 if none was reported
+    end_rate: float
+
+
+@lean_kernel
+def share_leg(
+    graph: Graph, profile: DelayProfile, rule: Rule, steps: Array, step: int, step_m: float,
+    timepoints: Array, leg: int, parts: Array,
+) -> Leg:  # fmt: skip
+    """Share the time of the leg that ends at timepoints[leg], and fill `parts`. Read the result with `seconds_to`.
+
+    `step` and `step_m` say where on the path to start looking, as for `locate`.
+    """
+    start, end = timepoints[leg - 1], timepoints[leg]
+    elapsed_s = leg_seconds(timepoints, leg)
+    hour = leg_hour(timepoints, leg)
+    size = _list_parts(graph, profile, steps, step, step_m, start["offset_m"], end["offset_m"], hour, parts)
+    first, last = parts[0], parts[size - 1]
+    metres = last["before_m"] + last["to_m"] - last["from_m"]
+    cruise_s = TINY
+    usual_wait_s = TINY
+    for part in parts[:size]:
+        cruise_s += part["cruise_s"]
+        usual_wait_s += part["usual_wait_s"]
+
+    start_wait_s = 0.0
+    end_wait_s = 0.0
+    inner_wait_s = 0.0
+    if is_learned(profile) and not end["untimed"]:
+        late_wait_s = 0.0
+        if not rule.reports_standing and is_observed(timepoints, leg):
+            late_wait_s = max(min(WAIT_PER_LATE_S * (end["late_s"] - PUNCTUAL_S), elapsed_s - cruise_s), 0)
+        # A path's two ends lie where the tour ends, so they show no queue.
+        if leg > 1:
+            start_wait_s = _wait_shown_by_fix(graph, profile, start, first["segment"], first["from_m"])
+        if leg < len(timepoints) - 1:
+            end_wait_s = _wait_shown_by_fix(graph, profile, end, last["segment"], last["to_m"])
+        expected_wait_s = start_wait_s + usual_wait_s + end_wait_s
+        wait_factor = _delay_s(elapsed_s - late_wait_s, cruise_s, expected_wait_s) / expected_wait_s
+        start_wait_s *= wait_factor
+        end_wait_s = end_wait_s * wait_factor + late_wait_s
+        inner_wait_s = usual_wait_s * wait_factor
+    cruise_factor = (elapsed_s - start_wait_s - inner_wait_s - end_wait_s) / cruise_s
+    _spread(rule, parts[:size], cruise_s, usual_wait_s, cruise_factor, inner_wait_s)
+
+    shared = Leg(size, hour, metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, 1.0, 1.0)
+    if end["untimed"] or (np.isnan(start["speed_mps"]) and np.isnan(end["speed_mps"])):
+        return shared
+    end_m = END_SHARE * metres + TINY
+    start_pace = seconds_to(graph, profile, shared, parts, end_m) / end_m
+    end_pace = (elapsed_s - seconds_to(graph, profile, shared, parts, metres - end_m)) / end_m
+    rates = end_rate(start["speed_mps"], start_pace), end_rate(end["speed_mps"], end_pace)
+    return Leg(size, hour, metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, rates[0], rates[1])
+
+
+@lean_kernel
+def seconds_to(graph: Graph, profile: DelayProfile, leg: Leg, parts: Array, metres: float) -> float:
+    """Return the seconds from the start of a shared leg until the vehicle has driven that many metres of it."""
+    number = 0
+    while number < leg.size - 1 and parts[number + 1]["before_m"] < metres:
+        number += 1
+    part = parts[number]
+    length_m = part["to_m"] - part["from_m"]
+    driven_m = min(max(metres - part["before_m"], 0), length_m)
+    _, usual_s = expected_on_segment(
+        graph, profile, part["segment"], part["from_m"], part["from_m"] + driven_m, leg.hour
+    )
+    cruise_s = part["cruise_s"] * driven_m / (length_m + TINY)
+    wait_s = part["wait_s"] * usual_s / (part["usual_wait_s"] + TINY)
+    return _finish(leg, metres, part["before_s"] + cruise_s + wait_s)
+
+
+@lean_kernel
+def seconds_to_part(leg: Leg, part: Record) -> float:
+    """Return the seconds from the start of a shared leg until the vehicle enters one of its parts."""
+    return _finish(leg, part["before_m"], part["before_s"])
+
+
+@lean_kernel
+def _finish(leg: Leg, metres: float, inner_s: float) -> float:
+    """Add the waits at the leg's ends to the time up to a place. Then allow for distrust and for reported speeds."""
+    whole = _share_of_wait(leg.metres) + TINY
+    start_wait_s = leg.start_wait_s * _share_of_wait(metres) / whole
+    end_wait_s = leg.end_wait_s * (1 - _share_of_wait(leg.metres - metres) / whole)
+    by_profile = (start_wait_s + inner_s + end_wait_s) / leg.elapsed_s
+    by_distance = metres / (leg.metres + TINY)
+    share = leg.trust * by_profile + (1 - leg.trust) * by_distance
+    return leg.elapsed_s * bend_time(min(max(share, 0), 1), leg.start_rate, leg.end_rate)
+
+
+@lean_kernel
+def _share_of_wait(metres: float) -> float:
+    """How much of a wait at a fix lies within this distance of it."""
+    return 1.0 if metres > 10 * QUEUE_M else 1 - math.exp(-metres / QUEUE_M)
+
+
+@lean_kernel
+def _list_parts(
+    graph: Graph, profile: DelayProfile, steps: Array, step: int, step_m: float,
+    start_m: float, end_m: float, hour: int, parts: Array,
+) -> int:  # fmt: skip
+    """Fill in where each part between two offsets lies, and what is expected of it. Returns how many there are."""
+    first_step, first_m, step_m = locate(steps, step, step_m, start_m)
+    last_step, last_m, _ = locate(steps, first_step, step_m, end_m)
+    before_m = 0.0
+    for covered in range(first_step, last_step + 1):
+        segment = steps[covered]["segment"]
+        from_m, to_m = driven_part(steps, covered, first_step, first_m, last_step, last_m)
+        part = parts[covered - first_step]
+        part["segment"] = segment
+        part["from_m"] = from_m
+        part["to_m"] = to_m
+        part["before_m"] = before_m
+        part["cruise_s"], part["usual_wait_s"] = expected_on_segment(graph, profile, segment, from_m, to_m, hour)
+        before_m += to_m - from_m
+    return last_step - first_step + 1
+
+
+@lean_kernel
+def _wait_shown_by_fix(graph: Graph, profile: DelayProfile, fix: Record, segment: int, along_m: float) -> float:
+    """The seconds to add to the expected waiting at a place because the vehicle reported from there."""
+    if not np.isnan(fix["speed_mps"]):
+        return FIX_IN_QUEUE_WAIT_S if fix["speed_mps"] < STANDING_MPS else 0.0
+    odds = STANDING_ODDS * max(slowness_at(graph, profile, segment, along_m) - 1, 0)
+    return FIX_IN_QUEUE_WAIT_S * (odds / (1 + odds)) ** 2
+
+
+@lean_kernel
+def _delay_s(elapsed_s: float, cruise_s: float, expected_wait_s: float) -> float:
+    """How much of a leg's time was waiting."""
+    shorter_s, longer_s = min(elapsed_s, cruise_s), max(elapsed_s, cruise_s)
+    excess_s = elapsed_s - shorter_s / (1 + (shorter_s / longer_s) ** SMOOTH_MINIMUM) ** (1 / SMOOTH_MINIMUM)
+    wait_variance = WAIT_VARIANCE_PER_S * expected_wait_s + LONG_DELAY_VARIANCE_SHARE * excess_s**2
+    return excess_s * wait_variance / (wait_variance + CRUISE_VARIANCE_PER_S * cruise_s)
+
+
+@lean_kernel
+def _spread(
+    rule: Rule, parts: Array, cruise_s: float, usual_wait_s: float, cruise_factor: float, wait_s: float
+) -> None:
+    """Replace the parts' expected times, whose totals are given, by their shares of what the leg really took."""
+    ordinary_s = min(wait_s, rule.ordinary_share * usual_wait_s)
+    background_rate = BACKGROUND_WAIT_SHARE * usual_wait_s / cruise_s
+    total_weight = TINY
+    for part in parts:
+        total_weight += _long_delay_weight(part, background_rate)
+    before_s = 0.0
+    for part in parts:
+        long_s = (wait_s - ordinary_s) * _long_delay_weight(part, background_rate) / total_weight
+        part["wait_s"] = ordinary_s * part["usual_wait_s"] / usual_wait_s + long_s
+        part["cruise_s"] *= cruise_factor
+        part["before_s"] = before_s
+        before_s += part["cruise_s"] + part["wait_s"]
+
+
+@lean_kernel
+def _long_delay_weight(part: Record, background_rate: float) -> float:
+    queueing_s = max(part["usual_wait_s"] - background_rate * part["cruise_s"], 0)
+    return part["usual_wait_s"] * (1 + queueing_s / SHORT_QUEUE_S) ** 2

@@ -1,0 +1,43 @@
+"""Bend a leg's time to fit the speeds that the device reported at its two ends.
+
+With nothing else known, the best path between two positions and speeds is a cubic Hermite spline. We lay that cubic
+over the time that the delay profile has shared, and not over distance. So a wait stays at its junction, and only grows
+or shrinks. The cubic never turns back while both of its slopes are at most 3 (Fritsch and Carlson, 1980).
+"""
+
+import numpy as np
+
+from roadpulse.core.compiled import lean_kernel
+
+END_SHARE = 0.15  # a reported speed is compared with the shared time over this much of the leg's length
+STANDING_MPS = 1.0
+STANDING_RATE = 0.3  # the wait of a vehicle that stands at its fix is partly in the shared time already
+STEEPEST_RATE = 3.0
+BISECTIONS = 16
+
+
+@lean_kernel
+def end_rate(speed_mps: float, seconds_per_m: float) -> float:
+    """Return how many times as fast as the shared time says the vehicle was at one end of a leg. NaN gives 1."""
+    if np.isnan(speed_mps):
+        return 1.0
+    if speed_mps < STANDING_MPS:
+        return STANDING_RATE
+    return min(speed_mps * seconds_per_m, STEEPEST_RATE)
+
+
+@lean_kernel
+def bend_time(share: float, start_rate: float, end_rate: float) -> float:
+    """Return the share of a leg's time at which the vehicle reached a place that it would otherwise reach at `share`."""
+    if start_rate == 1 and end_rate == 1:
+        return share
+    low, high = 0.0, 1.0
+    for _ in range(BISECTIONS):
+        time = (low + high) / 2
+        left = 1 - time
+        progress = time + time * left * ((start_rate - 1) * left - (end_rate - 1) * time)
+        if progress < share:
+            low = time
+        else:
+            high = time
+    return (low + high) / 2

@@ -91,9 +91,7 @@ def _break_at_holes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Array, 
             fix_m = routes.offset_m[fix]
             if np.isnan(fix_m):
                 continue
-            if hole >= 0 and covered_metres(graph, whole, 0, 0.0, last_m, fix_m) < LEAST_COVERED_SHARE * (
-                fix_m - last_m
-            ):
+            if hole >= 0 and not _is_tunnel(graph, whole, last_m, fix_m):
                 step_first[count + 1] = _copy_steps(whole, start_m, last_m, steps, step_first[count])
                 path_rows[count, 0], path_rows[count, 1] = first_fix, hole
                 count += 1
@@ -105,6 +103,11 @@ def _break_at_holes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Array, 
         path_rows[count, 0], path_rows[count, 1] = first_fix, end_fix
         count += 1
     return step_first[: count + 1], steps[: step_first[count]], path_rows[:count], offset_m
+
+
+@lean_kernel
+def _is_tunnel(graph: Graph, steps: Array, from_m: float, to_m: float) -> bool:
+    return covered_metres(graph, steps, 0, 0.0, from_m, to_m) >= LEAST_COVERED_SHARE * (to_m - from_m)
 
 
 @lean_kernel

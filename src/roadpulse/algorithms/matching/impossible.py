@@ -15,13 +15,15 @@ SLOWEST_SUSPECT_MPS = 12.0
 # A leg is too fast for its road beyond this many times the free-flow speed, plus the margin.
 FAST_RATIO = 1.6
 FAST_MARGIN_MPS = 5.0
-# Time is so often lost in tunnels that less will do for a leg that has this much of one.
+# Time is so often lost in tunnels that less will do for a leg that lies in one for this many metres, and this share.
 FAST_TUNNEL_RATIO = 1.1
 LEAST_TUNNEL_M = 80.0
+LEAST_TUNNEL_SHARE = 0.25
 # A fast leg is borne out by two of the three legs on either side, if they have this share of its speed.
 NEIGHBOURS = 3
 LEAST_WITNESSES = 2
 WITNESS_SHARE = 0.72
+TUNNEL_WITNESS_SHARE = 0.85
 
 
 @lean_kernel
@@ -41,11 +43,13 @@ def mark_untimed(graph: Graph, steps: Array, anchors: Array) -> None:
             step_m += steps[step]["end"] - steps[step]["start"]
             step += 1
         free_mps = (to_m - from_m) / _free_seconds(graph, steps, step, step_m, from_m, to_m)
-        if covered_metres(graph, steps, step, step_m, from_m, to_m) >= LEAST_TUNNEL_M:
-            is_fast = speed_mps > FAST_TUNNEL_RATIO * free_mps
+        covered_m = covered_metres(graph, steps, step, step_m, from_m, to_m)
+        if covered_m >= max(LEAST_TUNNEL_M, LEAST_TUNNEL_SHARE * (to_m - from_m)):
+            fastest_mps, witness_mps = FAST_TUNNEL_RATIO * free_mps, TUNNEL_WITNESS_SHARE * speed_mps
         else:
-            is_fast = speed_mps > FAST_RATIO * free_mps + FAST_MARGIN_MPS
-        anchors[leg]["untimed"] = speed_mps > TOP_SPEED_MPS or (is_fast and not _is_borne_out(anchors, leg, speed_mps))
+            fastest_mps, witness_mps = FAST_RATIO * free_mps + FAST_MARGIN_MPS, WITNESS_SHARE * speed_mps
+        is_leap = speed_mps > fastest_mps and not _is_borne_out(anchors, leg, witness_mps)
+        anchors[leg]["untimed"] = is_leap or speed_mps > TOP_SPEED_MPS
 
 
 @lean_kernel
@@ -67,8 +71,7 @@ def _free_seconds(graph: Graph, steps: Array, step: int, step_m: float, from_m: 
 
 
 @lean_kernel
-def _is_borne_out(anchors: Array, leg: int, speed_mps: float) -> bool:
-    least_mps = WITNESS_SHARE * speed_mps
+def _is_borne_out(anchors: Array, leg: int, least_mps: float) -> bool:
     if anchors[leg - 1]["speed_mps"] >= least_mps or anchors[leg]["speed_mps"] >= least_mps:
         return True
     witnesses = 0

@@ -32,9 +32,8 @@ def place_fixes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Paths, Arra
         paths, rows, status = place_fixes(roads.graph, tours, Matcher().route(tours, roads))
         matched_share = (status == MATCHED).mean()
     """
-    step_first, steps, anchor_first, anchors, rows, status = _place_fixes(
-        graph, tours, break_at_holes(graph, tours, routes)
-    )
+    routes = break_at_holes(graph, tours, routes)
+    step_first, steps, anchor_first, anchors, rows, status = _place_fixes(graph, tours, routes)
     return Paths(step_first, steps, anchor_first, anchors), rows, status
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from roadpulse.algorithms.roads.network import Graph, Roads
 from roadpulse.algorithms.timing import tallies
-from roadpulse.algorithms.timing.delay_profile import DAY_HOURS, DelayProfile, free_flow_profile
+from roadpulse.algorithms.timing.delay_profile import DAY_HOURS, DelayProfile, Rule, free_flow_profile
 from roadpulse.algorithms.timing.holdout import TALLY_KEYS, choose_rule, note_error
 from roadpulse.algorithms.timing.patch_kinds import patch_kinds
 from roadpulse.algorithms.timing.tallies import Tally
@@ -31,6 +31,8 @@ LEAST_FIXES = 100  # from fewer, nothing is learned
 CRUISE_SHARE = 0.86
 FIRST_WAIT_SHARE = 0.2  # of the cruising time: in the first round, a patch where nobody was seen waits this much
 LAST_WAIT_SHARE = 0.02  # and afterward this much
+# While the profile is learned, most delay goes where it is expected. The worst queues would otherwise feed themselves.
+LEARNING_RULE = Rule(trust=1.0, ordinary_share=1.0, reports_standing=True)
 
 # A prior is the amount of evidence that weighs as much as the broader estimate. These are for a patch's slowness,
 KIND_PRIOR_FIXES = 20
@@ -42,6 +44,7 @@ WAIT_PRIOR_PASSES = 0.5
 CLASS_PRIOR_S = 200
 WAY_PRIOR_S = 10
 # and these for the hours, in seconds of waiting.
+SEGMENT_PRIOR_S = 20
 HOUR_PRIOR_S = 100
 
 # An interval is a jam if this many paths were late in it, and this many for each pass that was on time.
@@ -185,6 +188,7 @@ def _learn_places(roads: Roads, totals: Totals, *, is_shared: bool = False) -> D
         signal=roads.labels.signal.copy(),
         hour_factor=np.ones((len(driven) + 1, DAY_HOURS), np.float32),
         pace_s=np.array([pace_s]),
+        rule=np.array(LEARNING_RULE, float),
     )
 
 
@@ -240,12 +244,19 @@ def _learn_cruising(roads: Roads, cruised: Tally) -> Array:
 
 
 def _learn_hours(profile: DelayProfile, waited: Tally) -> DelayProfile:
-    """Fit the waiting as shared to the waiting as expected: for each hour, and then for each segment in each hour."""
+    """Fit the waiting as shared to the waiting as expected: for each segment, each hour, and then each pair of them."""
     shared_s = np.zeros(profile.hour_factor.shape)
     shared_s.flat[waited.keys] = waited.values[:, 0] / 1000
     usual_s = np.zeros(profile.hour_factor.shape)
     usual_s.flat[waited.keys] = waited.values[:, 1] / 1000
 
-    factor = np.ones(shared_s.shape) * (shared_s.sum(axis=0) + HOUR_PRIOR_S) / (usual_s.sum(axis=0) + HOUR_PRIOR_S)
+    segment_shared_s = shared_s.sum(axis=1, keepdims=True)
+    segment_usual_s = usual_s.sum(axis=1, keepdims=True)
+    factor = (segment_shared_s + SEGMENT_PRIOR_S) / (segment_usual_s + SEGMENT_PRIOR_S)
+
+    hour_shared_s = shared_s.sum(axis=0)
+    hour_predicted_s = (usual_s * factor).sum(axis=0)
+    factor = factor * (hour_shared_s + HOUR_PRIOR_S) / (hour_predicted_s + HOUR_PRIOR_S)
+
     factor *= (shared_s + HOUR_PRIOR_S) / (usual_s * factor + HOUR_PRIOR_S)
     return profile._replace(hour_factor=factor.astype(np.float32))

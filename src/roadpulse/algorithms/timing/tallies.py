@@ -15,7 +15,6 @@ from roadpulse.algorithms.roads.network import Graph
 from roadpulse.algorithms.timing.delay_profile import (
     DAY_HOURS,
     DelayProfile,
-    Rule,
     driven_part,
     expected_on_segment,
     find_interval,
@@ -25,6 +24,7 @@ from roadpulse.algorithms.timing.delay_profile import (
     leg_seconds,
     locate,
     patch_at,
+    rule_of,
 )
 from roadpulse.algorithms.timing.holdout import TALLY_KEYS, tally_held_out, without_held_out
 from roadpulse.algorithms.timing.legs import TINY, share_leg
@@ -50,8 +50,6 @@ HELD_OUT = 8  # by rule: see `holdout`
 KINDS = range(9)
 
 TURN_COSINE = 0.7  # 45 degrees
-# While the profile is learned, all delay goes where it is expected. The worst queues would otherwise feed themselves.
-LEARNING_ORDINARY_SHARE = 1.0
 
 
 class Tally(NamedTuple):
@@ -200,7 +198,7 @@ def _count_shared(
     graph: Graph, profile: DelayProfile, steps: Array, timepoints: Array, parts: Array, sums: _PlaceSums
 ) -> None:
     """Share the time of one path's legs, and add it to CRUISED and QUEUED."""
-    rule = Rule(1.0, LEARNING_ORDINARY_SHARE, True)
+    rule = rule_of(profile)
     step, step_m = 0, 0.0
     for leg in range(1, len(timepoints)):
         step, _, step_m = locate(steps, step, step_m, timepoints[leg - 1]["offset_m"])
@@ -293,7 +291,7 @@ def _count_waiting(
     graph: Graph, profile: DelayProfile, steps: Array, timepoints: Array, parts: Array, waited: Array
 ) -> None:
     """Share the time of one path's legs, and add the waiting to WAITED."""
-    rule = Rule(1.0, LEARNING_ORDINARY_SHARE, True)
+    rule = rule_of(profile)
     step, step_m = 0, 0.0
     for leg in range(1, len(timepoints)):
         step, _, step_m = locate(steps, step, step_m, timepoints[leg - 1]["offset_m"])

@@ -84,7 +84,7 @@ def test_each_fix_is_in_a_tour_a_stop_or_alone_and_none_of_those_overlap(walk, t
 @seeded
 @given(walks)
 def test_a_path_is_unbroken_and_its_times_and_fixes_add_up(grid, walk):
-    roads, (time_ms, lon, lat, xyz, _, _) = roadpulse.load_roads(grid), cleaned(walk)
+    roads, (time_ms, lon, lat, *_) = roadpulse.load_roads(grid), cleaned(walk)
     tour = Tours.of(firsts(np.array([len(lon)])), time_ms, lon, lat)
     paths, rows, status = place_fixes(roads.graph, tour, Matcher().route(tour, roads))
     assert np.array_equal(rows, np.flatnonzero(status == MATCHED))

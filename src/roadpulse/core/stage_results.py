@@ -87,7 +87,7 @@ class HeldOutError:
 class RouteResult(Result):
     """The rows that routing gave, and what it learned from the fleet."""
 
-    rows: dict[str, int]  # "traversals", "breaks", "stops", and each reason for an unmatched fix
+    rows: dict[str, int]  # "traversals", "untimed", "breaks", "stops", and each reason for an unmatched fix
     calibration_plan: list[int]  # which tours the road costs were calibrated on; empty if they were not
     costs_file: str | None
     delay_profile_file: str | None

@@ -13,6 +13,7 @@ from roadpulse.algorithms.matching.matcher import Matcher
 from roadpulse.algorithms.matching.paths import Router
 from roadpulse.algorithms.roads.map_files import map_format
 from roadpulse.algorithms.timing.delay_profile import DelayProfile
+from roadpulse.algorithms.timing.holdout import held_out_error
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.settings import Settings
 from roadpulse.core.stage_results import RoadsResult, RouteResult
@@ -77,6 +78,7 @@ def _route_all(run: Run, plan: CalibrationPlan | None) -> RouteResult:
         delay_profile_file=profile_file,
         learned_from=run.manifest.require(TOURS).result.fixes_in_tours,
         is_whole=True,
+        held_out=held_out_error(routed.delay_profile),
     )
 
 
@@ -93,6 +95,7 @@ def _route_days(run: Run, days: Collection[int], before: RouteResult) -> RouteRe
         routed = _route(run, fixes, tours, before.costs_file, known_profile=None)
         result.delay_profile_file = _store_profile(run, routed)
         result.learned_from = new_fixes
+    result.held_out = held_out_error(routed.delay_profile)
     rows_on_other_days = Counter(before.rows) - _count_rows(run, days)
     _write(run, routed, days)
     result.rows = dict(rows_on_other_days + _count_rows(run, days))
@@ -140,12 +143,14 @@ def _write(run: Run, routed: Routed, days: DaySelection) -> None:
 
 
 def _count_rows(run: Run, days: DaySelection) -> Counter[str]:
-    """The rows of each table, and the unmatched fixes by reason, in one Spark job."""
+    """The rows of each table, the untimed traversals and the unmatched fixes by reason, in one Spark job."""
     tables = {
         "stops": run.read("stops", days).where(F.col("tour_id").isNotNull()),
-        "traversals": run.read("traversals", days),
         "breaks": run.read("breaks", days),
     }
-    counts = [run.read("unmatched", days).groupBy("reason").count()]
+    kind = F.when(F.col("timed"), "traversals").otherwise("untimed")
+    counts = [run.read("unmatched", days).groupBy("reason").count(), run.read("traversals", days).groupBy(kind).count()]
     counts += [rows.agg(F.lit(table), F.count("*")) for table, rows in tables.items()]
-    return Counter(dict(reduce(DataFrame.union, counts).collect()))
+    rows_by_kind = Counter(dict(reduce(DataFrame.union, counts).collect()))
+    rows_by_kind["traversals"] += rows_by_kind["untimed"]
+    return rows_by_kind

@@ -55,9 +55,10 @@ LONG_DELAY_VARIANCE_SHARE = 0.5  # of the delay's square: a long delay is always
 FIX_IN_QUEUE_WAIT_S = 10.0
 STANDING_ODDS = 0.3  # that the vehicle stood at a fix, for each free-flow time that the fleet loses there
 QUEUE_M = 6.0  # a wait at a fix is spread over about this distance, since its place is uncertain
-# A device that is silent at rest reports late after a wait. That wait began well before the report was due.
-WAIT_PER_LATE_S = 4.0
+# A device that is silent at rest reports late after a wait, which began about this long before the report was due.
+WAIT_BEFORE_DUE_S = 10.0
 PUNCTUAL_S = 1.0
+CLEARLY_LATE_S = 5.0
 
 # A long delay goes to the few places that can cause one: those that wait more than this share of the leg's mean rate.
 BACKGROUND_WAIT_SHARE = 0.3
@@ -105,7 +106,7 @@ def share_leg(
     if is_learned(profile) and not end["untimed"]:
         late_wait_s = 0.0
         if not rule.reports_standing and is_observed(timepoints, leg):
-            late_wait_s = max(min(WAIT_PER_LATE_S * (end["late_s"] - PUNCTUAL_S), elapsed_s - cruise_s), 0)
+            late_wait_s = min(_wait_shown_by_lateness(end["late_s"]), max(elapsed_s - cruise_s, 0))
         # A path's two ends lie where the tour ends, so they show no queue.
         if leg > 1:
             start_wait_s = _wait_shown_by_fix(graph, profile, start, first["segment"], first["from_m"])
@@ -199,6 +200,13 @@ def _wait_shown_by_fix(graph: Graph, profile: DelayProfile, fix: Record, segment
         return FIX_IN_QUEUE_WAIT_S if fix["speed_mps"] < STANDING_MPS else 0.0
     odds = STANDING_ODDS * max(slowness_at(graph, profile, segment, along_m) - 1, 0)
     return FIX_IN_QUEUE_WAIT_S * (odds / (1 + odds)) ** 2
+
+
+@lean_kernel
+def _wait_shown_by_lateness(late_s: float) -> float:
+    """How long a vehicle stood just before a late report, if its device is silent at rest."""
+    overdue_s = max(late_s - PUNCTUAL_S, 0)
+    return overdue_s + WAIT_BEFORE_DUE_S * (1 - math.exp(-overdue_s / CLEARLY_LATE_S))
 
 
 @lean_kernel

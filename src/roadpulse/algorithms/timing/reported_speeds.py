@@ -28,7 +28,7 @@ def end_rate(speed_mps: float, seconds_per_m: float) -> float:
 
 @lean_kernel
 def bend_time(share: float, start_rate: float, end_rate: float) -> float:
-    """Return the share of a leg's time at which the vehicle reached a place that it would otherwise reach at `share`."""
+    """Return the share of a leg's time at which the vehicle reached the place that it otherwise would at `share`."""
     if start_rate == 1 and end_rate == 1:
         return share
     low, high = 0.0, 1.0

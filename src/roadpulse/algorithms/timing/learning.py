@@ -31,13 +31,13 @@ LEAST_FIXES = 100  # from fewer, nothing is learned
 CRUISE_SHARE = 0.86
 FIRST_WAIT_SHARE = 0.2  # of the cruising time: in the first round, a patch where nobody was seen waits this much
 LAST_WAIT_SHARE = 0.02  # and afterward this much
-# While the profile is learned, most delay goes where it is expected. The worst queues would otherwise feed themselves.
-LEARNING_RULE = Rule(trust=1.0, ordinary_share=1.0, reports_standing=True)
+# While the profile is learned, delay goes where it is expected. The worst queues would otherwise feed themselves.
+LEARNING_RULE = Rule(trust=1.0, ordinary_share=np.inf, reports_standing=True)
 
 # A prior is the amount of evidence that weighs as much as the broader estimate. These are for a patch's slowness,
 KIND_PRIOR_FIXES = 20
-SEGMENT_PRIOR_FIXES = 24
-PATCH_PRIOR_FIXES = 6
+SEGMENT_PRIOR_FIXES = 40
+PATCH_PRIOR_FIXES = 10
 # this for its waiting as shared,
 WAIT_PRIOR_PASSES = 0.5
 # these for cruising speed, in seconds of free-flow driving,

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 import roadpulse
 from roadpulse.algorithms.matching.matcher import Matcher
+from roadpulse.algorithms.timing.holdout import held_out_error
 from roadpulse.algorithms.timing.learning import learn
 from roadpulse.core.days import milliseconds
 from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS
@@ -86,7 +87,8 @@ def match(roads, *logs, router=None, **options):
         sums = b"".join(batch["records"][0].as_py() for batch in learning._add_up(blocks))
         return learning._split_by_kind(np.frombuffer(sums, learning.TALLY))
 
-    profile = _shared(learn(roads, count, by_hour=True))
+    learned = learn(roads, count, by_hour=True)
+    profile = _shared(learned)
     traversals, stops = (
         pa.Table.from_batches(route._time_paths(roads_file, profile, table, paths), SCHEMAS[table])
         for table in ("traversals", "stops")
@@ -94,6 +96,7 @@ def match(roads, *logs, router=None, **options):
     traversals = with_names_and_speeds(traversals.to_pandas(), roadpulse.segments_geodataframe(roads))
     return SimpleNamespace(
         traversals=traversals,
+        held_out=held_out_error(learned),
         names=traversals["name"].tolist(),
         counts=dict(+counts),
         stops=as_frame(stops),

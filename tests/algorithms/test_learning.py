@@ -31,6 +31,41 @@ def test_delay_goes_where_the_fleet_is_seen_to_wait(match):
     assert seconds[["3", "4", "5"]].tolist() == pytest.approx([15, 55, 15], abs=2)
 
 
+def test_the_run_measures_itself_on_fixes_that_it_held_out(match):
+    plans = [((7 * car, 0), (740, 0), 40, (1790, 0), 30, (3000, 0)) for car in range(90)]
+    fleet = [log(drive(*plan, every=20, at=61 * car), f"car{car}") for car, plan in enumerate(plans)]
+    held_out = match(AVENUE, *fleet).held_out
+    assert held_out.fixes == pytest.approx(sum(map(len, fleet)) / 13, rel=0.3)
+    assert held_out.error_m < held_out.by_distance_m / 2
+    assert held_out.trust > 0.9
+
+
+def test_limits_that_the_fleet_ignores_lose_their_weight(match):
+    """Buses keep 27 km/h throughout, whatever the map says."""
+    sketch = Sketch()
+    for block in range(30):
+        sketch.way(str(block), (200 * block, 0), (200 * block + 200, 0), maxspeed=("30", "90")[block % 2])
+    buses = [log(drive((41 * bus, 0), (6000, 0), kmh=27, every=30, at=601 * bus), f"bus{bus}") for bus in range(24)]
+    result = match(sketch, *buses)
+    assert result.held_out.trust < 0.5
+    assert result.traversals.groupby("name").kmh.mean().tolist() == pytest.approx([27] * 30, rel=0.05)
+
+
+def test_a_device_that_is_silent_at_rest_waited_just_before_its_late_report(match):
+    """Each van stands once, at a place of its own, so only the lateness can tell where."""
+
+    def van(number):
+        stop_x = 600 + 23 * number
+        rows = drive((0, 0), (stop_x, 0), every=20)[:-1]
+        return rows + drive((stop_x + 3, 0), (3000, 0), every=20, at=stop_x / 10 + 25.3)
+
+    vans = [log([(t + 47 * number, x, y) for t, x, y in van(number)], f"van{number}") for number in range(80)]
+    passes = match(AVENUE, *vans).traversals
+    slowest = passes.loc[passes.groupby("vehicle_id").seconds.idxmax()]
+    true_block = (600 + 23 * slowest.vehicle_id.str[3:].astype(int)) // 150
+    assert (slowest["name"].astype(int) == true_block).mean() > 0.9
+
+
 def test_a_stop_hidden_in_a_sparse_leg_is_found_and_a_slow_vehicle_is_none(match):
     hider = log([(0, 780, 0), (100, 1780, 0), (300, 1980, 0), (390, 2880, 0)], "hider")
     tractor = log(drive((900, 0), (2900, 0), kmh=8, every=180), "tractor")

@@ -88,8 +88,8 @@ def _route_days(run: Run, days: Collection[int], before: RouteResult) -> RouteRe
     new_fixes = tours.agg(F.sum("fixes")).collect()[0][0] or 0
     result = replace(before, is_whole=False)
     if before.delay_profile_file and new_fixes < before.learned_from:
-        # The stored profile rests on more fixes than these tours hold, so it stays. Its arrays are in field order.
-        known_profile = DelayProfile(*run.load_arrays(before.delay_profile_file).values())
+        # The stored profile rests on more fixes than these tours hold, so it stays.
+        known_profile = DelayProfile(**run.load_arrays(before.delay_profile_file))
         routed = _route(run, fixes, tours, before.costs_file, known_profile)
     else:
         routed = _route(run, fixes, tours, before.costs_file, known_profile=None)

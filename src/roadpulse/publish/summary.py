@@ -53,6 +53,10 @@ class Summary(WithheldKeys, total=False):
     share_matched: float | None
     traversals: int
     untimed: int
+    held_out_fixes: int
+    held_out_error_m: float
+    held_out_by_distance_m: float
+    trust: float
     breaks: int
     router: str
     segment_times: int
@@ -203,6 +207,11 @@ def _add_route(summary: Summary, manifest: Manifest) -> None:
     summary["traversals"] = traversals
     summary["breaks"] = breaks
     summary["router"] = route.parameters.router
+    if held_out := route.result.held_out:
+        summary["held_out_fixes"] = held_out.fixes
+        summary["held_out_error_m"] = held_out.error_m
+        summary["held_out_by_distance_m"] = held_out.by_distance_m
+        summary["trust"] = held_out.trust
 
 
 def _add_pivot(summary: Summary, manifest: Manifest) -> None:

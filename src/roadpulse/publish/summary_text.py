@@ -86,6 +86,10 @@ def _tours_and_roads(summary: Summary) -> Iterator[Line]:
         if summary["untimed"]:
             yield "Untimed", f"{summary['untimed']:,} of the traversals, whose time cannot be true and gives no speed"
         yield "Unmatched", _by_reason(summary["unmatched"] | {"lone": summary["lone"]})
+    if "held_out_fixes" in summary:
+        error = f"{summary['held_out_error_m']:.0f} m off on {summary['held_out_fixes']:,} held-out fixes"
+        by_distance = f"{summary['held_out_by_distance_m']:.0f} m if time were shared by distance"
+        yield "Timing", f"{error} ({by_distance}); trust {summary['trust']:.0%}"
     if "timetable" in summary:
         yield "Time tables", f"{summary['segment_times']:,} bins on {summary['timetable']:,} segments"
     if summary["timezone"]:

@@ -39,8 +39,7 @@ class Rule(NamedTuple):
 class DelayProfile(NamedTuple):
     """Where and when the fleet waits.
 
-    Only segments that were driven have patches and hours here, so the size follows the part of the map in use. Stored
-    profiles are read by position, so the fields must keep their order.
+    Only segments that were driven have patches and hours here, so the size follows the part of the map in use.
     """
 
     patch_first: Array  # segment k has the patches from patch_first[k] up to patch_first[k + 1]

@@ -22,13 +22,11 @@ LATEST_S = 60.0  # no fix is held out beside a report that came later than this
 LEAST_HELD_OUT = 30
 BISECTIONS = 10
 
+ORDINARY_SHARE = 0.45
 # The first is the usual rule, and the last shares time by distance alone.
 RULES = [
-    Rule(trust, ordinary_share, reports_standing)
-    for trust in (0.96, 0.7)
-    for ordinary_share in (0.6, 0.2)
-    for reports_standing in (True, False)
-] + [Rule(0.35, 0.6, True), Rule(0.0, 0.6, True)]
+    Rule(trust, ORDINARY_SHARE, reports_standing) for trust in (0.96, 0.7, 0.35) for reports_standing in (True, False)
+] + [Rule(0.0, ORDINARY_SHARE, True)]
 # The tally has a row for each rule: its errors in centimetres, and the squares of their differences from the usual
 # rule's in square decimetres. A last row counts the fixes.
 TALLY_KEYS = np.arange(len(RULES) + 1)
@@ -88,7 +86,7 @@ def _is_held_out(paths: Paths) -> Array:
     is_drawn = split_mix(anchors["time_ms"].astype(np.uint64)) % HELD_OUT_ONE_IN == 0
     is_drawn[paths.anchor_first[:-1]] = False
     is_drawn[paths.anchor_first[1:] - 1] = False
-    # A leg that is untimed or late must stay as it is: joined to another, it would no longer be known as such.
+    # A leg that is untimed or very late must stay as it is: joined to another, it would no longer be known as such.
     is_plain = (anchors["untimed"] == 0) & ~(anchors["late_s"] > LATEST_S)
     return is_drawn & ~np.roll(is_drawn, 1) & is_plain & np.roll(is_plain, -1)
 

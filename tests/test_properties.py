@@ -199,4 +199,4 @@ def test_every_stage_accounts_for_every_row(spark, grid, tmp_path_factory, fleet
     assert len(table("raw")) == len(table("fixes")) + sum(s["dropped"].values())
     assert len(table("fixes")) == table("tours").fixes.sum() + table("stops").fixes.sum() + s["lone"]
     assert table("tours").fixes.sum() == table("traversals").fixes.sum() + len(table("unmatched"))
-    assert len(table("traversals")) == table("segment_times").passes.sum() == table("segment_hours").passes.sum()
+    assert table("traversals").timed.sum() == table("segment_times").passes.sum() == table("segment_hours").passes.sum()

@@ -65,8 +65,8 @@ def test_a_long_silence_in_the_open_credits_no_road_and_blames_no_map(match):
 def test_time_that_the_log_leaves_out_gives_no_speed(match, length_m, step_s):
     rows = with_fixed_step(outside(over_hill(length_m, every=step_s), length_m)[:-1], step_s)
     passes = match(hill(length_m, surface=False), log(rows)).traversals
-    assert passes.query("name == 'Tunnel'").timed.tolist() == [False]
-    timed = passes[passes.timed]
+    assert passes.query("name == 'Tunnel' and not timed").distance_m.sum() == pytest.approx(length_m, abs=2)
+    timed = passes.query("timed and distance_m > 1")
     assert timed.kmh.tolist() == pytest.approx([36, 36], rel=0.05)
     assert timed.distance_m.sum() > 7900 - 3 * 10 * step_s - 50
 

@@ -24,17 +24,15 @@ NEIGHBOURS = 3
 LEAST_WITNESSES = 2
 WITNESS_SHARE = 0.72
 TUNNEL_WITNESS_SHARE = 0.85
+STEADY_RATIO = 1.2  # two legs together are as fast as those around them up to this ratio
 
 
 @lean_kernel
 def mark_untimed(graph: Graph, steps: Array, anchors: Array) -> None:
-    """Set `untimed` in each of one path's anchors, for the leg that ends there."""
+    """Set `untimed` in each of one path's anchors at which an impossible leg ends. A false fix is moved instead."""
     step = 0
     step_m = 0.0
-    for leg in range(len(anchors)):
-        anchors[leg]["untimed"] = False
-        if leg == 0:
-            continue
+    for leg in range(1, len(anchors)):
         from_m, to_m = anchors[leg - 1]["offset_m"], anchors[leg]["offset_m"]
         speed_mps = _speed_mps(anchors, leg, SLACK_NOISES * anchors[leg]["noise_m"])
         if speed_mps < SLOWEST_SUSPECT_MPS:
@@ -44,12 +42,34 @@ def mark_untimed(graph: Graph, steps: Array, anchors: Array) -> None:
             step += 1
         free_mps = (to_m - from_m) / _free_seconds(graph, steps, step, step_m, from_m, to_m)
         covered_m = covered_metres(graph, steps, step, step_m, from_m, to_m)
-        if covered_m >= max(LEAST_TUNNEL_M, LEAST_TUNNEL_SHARE * (to_m - from_m)):
-            fastest_mps, witness_mps = FAST_TUNNEL_RATIO * free_mps, TUNNEL_WITNESS_SHARE * speed_mps
-        else:
-            fastest_mps, witness_mps = FAST_RATIO * free_mps + FAST_MARGIN_MPS, WITNESS_SHARE * speed_mps
+        is_tunnel = covered_m >= max(LEAST_TUNNEL_M, LEAST_TUNNEL_SHARE * (to_m - from_m))
+        fastest_mps = FAST_TUNNEL_RATIO * free_mps if is_tunnel else FAST_RATIO * free_mps + FAST_MARGIN_MPS
+        witness_mps = speed_mps * (TUNNEL_WITNESS_SHARE if is_tunnel else WITNESS_SHARE)
         is_leap = speed_mps > fastest_mps and not _is_borne_out(anchors, leg, witness_mps)
-        anchors[leg]["untimed"] = is_leap or speed_mps > TOP_SPEED_MPS
+        is_impossible = is_leap or speed_mps > TOP_SPEED_MPS
+        if is_impossible and (is_tunnel or not _mend_false_fix(anchors, leg)):
+            anchors[leg]["untimed"] = True
+
+
+@lean_kernel
+def _mend_false_fix(anchors: Array, leg: int) -> bool:
+    """If the leg beside a leap lacks the distance that the leap gains, move the fix between them. Returns if it did.
+
+    Leaving only the leap out would keep the slow half of the error.
+    """
+    for fix in (leg - 1, leg):
+        if fix < 2 or fix > len(anchors) - 3 or anchors[fix]["untimed"]:
+            continue
+        before, after = anchors[fix - 1], anchors[fix + 1]
+        joined_mps = 1000 * (after["offset_m"] - before["offset_m"]) / (after["time_ms"] - before["time_ms"])
+        around_mps = max(_speed_mps(anchors, fix - 1, 0.0), _speed_mps(anchors, fix + 2, 0.0))
+        if joined_mps <= min(STEADY_RATIO * around_mps, TOP_SPEED_MPS):
+            since_s = (anchors[fix]["time_ms"] - before["time_ms"]) / 1000
+            anchors[fix]["offset_m"] = before["offset_m"] + joined_mps * since_s
+            anchors[fix]["inferred"] = True
+            after["inferred"] = True
+            return True
+    return False
 
 
 @lean_kernel

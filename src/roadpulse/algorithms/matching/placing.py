@@ -124,6 +124,7 @@ def _anchor_fixes(
         device = tours.device[fix]
         anchor["speed_mps"] = device["speed_kmh"] / 3.6
         anchor["late_s"] = device["gap_s"] - device["pace_s"] if device["gap_s"] > device["pace_s"] else 0
+        anchor["untimed"] = False
         anchor["inferred"] = tours.inferred[fix] or follows_skip
         rows[count] = fix
         count += 1

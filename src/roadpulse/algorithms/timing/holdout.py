@@ -16,10 +16,10 @@ from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.stage_results import HeldOutError
 
 HELD_OUT_ONE_IN = 10
-SHORTEST_LEG_M = 50.0  # on a shorter one the vehicle mostly stood, and every rule is right
+SHORTEST_LEG_M = 15.0  # on a shorter one the vehicle mostly stood, and every rule is right
 WORST_ERROR_M = 500.0  # a wilder miss counts as this, so that a few do not decide
 LATEST_S = 60.0  # no fix is held out beside a report that came later than this
-LEAST_HELD_OUT = 30
+LEAST_HELD_OUT = 12
 BISECTIONS = 10
 
 ORDINARY_SHARE = 0.45
@@ -58,6 +58,8 @@ def choose_rule(profile: DelayProfile, tally: Array) -> DelayProfile:
     errors_m = tally[:-1, 0] / 100
     standard_error_m = np.sqrt(tally[:-1, 1]) / 10
     has_enough = tally[-1, 0] >= LEAST_HELD_OUT
+    if not has_enough and not profile.pace_s[0]:
+        return profile  # nothing was learned, and nothing speaks against the map
     best = np.argmin(errors_m + standard_error_m) if has_enough else 0
     return note_error(profile._replace(rule=np.array(RULES[best], float)), tally)
 

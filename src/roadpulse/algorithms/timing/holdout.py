@@ -27,6 +27,7 @@ ORDINARY_SHARE = 0.45
 RULES = [
     Rule(trust, ORDINARY_SHARE, reports_standing) for trust in (0.96, 0.7, 0.35) for reports_standing in (True, False)
 ] + [Rule(0.0, ORDINARY_SHARE, True)]
+UNPROVEN_RULE = Rule(0.35, ORDINARY_SHARE, True)  # for a profile that too few fixes could check
 # The tally has a row for each rule: its errors in centimetres, and the squares of their differences from the usual
 # rule's in square decimetres. A last row counts the fixes.
 TALLY_KEYS = np.arange(len(RULES) + 1)
@@ -55,12 +56,12 @@ def choose_rule(profile: DelayProfile, tally: Array) -> DelayProfile:
 
     Another rule replaces the usual one only if it is better by more than its standard error.
     """
+    if tally[-1, 0] < LEAST_HELD_OUT:
+        is_learned = profile.pace_s[0] > 0
+        return profile._replace(rule=np.array(UNPROVEN_RULE, float)) if is_learned else profile
     errors_m = tally[:-1, 0] / 100
     standard_error_m = np.sqrt(tally[:-1, 1]) / 10
-    has_enough = tally[-1, 0] >= LEAST_HELD_OUT
-    if not has_enough and not profile.pace_s[0]:
-        return profile  # nothing was learned, and nothing speaks against the map
-    best = np.argmin(errors_m + standard_error_m) if has_enough else 0
+    best = np.argmin(errors_m + standard_error_m)
     return note_error(profile._replace(rule=np.array(RULES[best], float)), tally)
 
 

@@ -7,13 +7,15 @@ import bz2
 import gzip
 import html
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import osmium
 
 from roadpulse.core.errors import MapError
 
-OPENERS = {"osm": open, "osm.gz": gzip.open, "osm.bz2": bz2.open}  # of the XML formats
+OPENERS: dict[str, Callable[..., Any]] = {"osm": open, "osm.gz": gzip.open, "osm.bz2": bz2.open}  # of the XML formats
 HEAD_BYTES = 64
 BLOCK_BYTES = 1 << 20
 TAIL_BYTES = 4096

@@ -110,7 +110,7 @@ class Roads:
         """
         graph, rules = self.graph, self.rules
         link_segments = np.where(rules.is_lawful[graph.link_segments], graph.link_segments, np.int32(-1))
-        is_indexed = (link_segments >= 0).any(axis=1)[graph.point_link[graph.cell_point]]
+        is_indexed = link_segments.max(axis=1)[graph.point_link[graph.cell_point]] >= 0
         is_turn_kept = ~np.isnan(rules.lawful_turn_s)
         arrays = {
             "link_segments": link_segments,

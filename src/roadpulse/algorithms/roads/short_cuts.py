@@ -43,9 +43,10 @@ def gains_s(first: Array, to: Array, seconds: Array, is_u_turn: Array, is_restri
 @kernel
 def _gains_s(network: _Network, entrances: Array, island: Array, most_s: float) -> Array:
     gain_s = np.zeros(len(network.to))
+    through, around = np.bool_(True), np.bool_(False)  # for a literal, numba would compile `_search` once each
     for entrance in entrances:
         exits = []  # the seconds through, and the turn
-        for segment, reached_s in _search(network, entrance, True, LONGEST_SHORT_CUT_S).items():
+        for segment, reached_s in _search(network, entrance, through, LONGEST_SHORT_CUT_S).items():
             for turn in range(network.first[segment], network.first[segment + 1]):
                 # A restricted segment is an island of its own, so this also tells that the turn leads out.
                 leads_out = network.is_restricted[segment] and island[network.to[turn]] == island[entrance]
@@ -53,7 +54,7 @@ def _gains_s(network: _Network, entrances: Array, island: Array, most_s: float) 
                     exits.append((reached_s + network.seconds[turn], turn))
         if not exits:
             continue
-        round_s = _search(network, entrance, False, max(exits)[0] + most_s)
+        round_s = _search(network, entrance, around, max(exits)[0] + most_s)
         for through_s, turn in exits:
             after = network.to[turn]
             saved_s = round_s[after] - through_s if after in round_s else most_s
@@ -62,7 +63,7 @@ def _gains_s(network: _Network, entrances: Array, island: Array, most_s: float) 
 
 
 @kernel
-def _search(network: _Network, start: int, through: bool, limit_s: float) -> dict[int, float]:
+def _search(network: _Network, start: int, through: np.bool_, limit_s: float) -> dict[int, float]:
     """The seconds from the start of one segment to that of each in reach, on restricted ones only or on the others."""
     reached_s = {start: 0.0}
     queue = [(0.0, start)]

@@ -233,7 +233,7 @@ def test_measures_of_other_dates_than_the_time_tables_are_not_exported(fleet, co
         manifest.stages.measure.parameters.from_date = date(2024, 3, 6)
         writer.commit(manifest)
     url = f"http://127.0.0.1:{free_ports(1)[0]}"
-    assert "`roadpulse measure` with no dates" in command("export", "elasticsearch", url, "--store", store).error
+    assert "`roadpulse measure --reset from,to`" in command("export", "elasticsearch", url, "--store", store).error
 
 
 def test_busy_items_and_requests_are_sent_again_and_large_ones_split(opensearch, monkeypatch):

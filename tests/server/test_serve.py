@@ -276,9 +276,9 @@ def test_the_feed_tells_what_to_drop_and_the_crosswalk_where_it_went(three_versi
 def test_new_speeds_on_the_same_map_are_a_change(spark, tiny, either):
     for number, kmh in ((1, 36), (2, 18)):
         joined([log(drive((0, 0), (490, 0), kmh=kmh), f"{kmh}/{car}") for car in range(3)]).to_csv(
-            "log.csv", index=False
+            f"{kmh}.csv", index=False
         )
-        roadpulse.run("log.csv", map="map.osm", store=either, quiet=True)
+        roadpulse.run(f"{kmh}.csv", map="map.osm", store=either, quiet=True)
         with serving(either) as api:
             assert api.ask("/v1/speed", **at(200), time=f"{TUESDAY}08:00")["speed_kmh"] == pytest.approx(
                 [36, 24][number - 1], abs=0.01

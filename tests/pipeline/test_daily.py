@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import roadpulse
 from roadpulse.core.progress import Progress
-from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.schemas import SCHEMAS, SERIES
 from roadpulse.core.settings import Settings
 from roadpulse.demo import HELSINKI, generate_fleet
 from roadpulse.pipeline import jobs
@@ -154,7 +155,14 @@ def test_forgetting_a_vehicle_leaves_no_trace_of_it(spark, tiny, either, command
     assert "gone-7 [vehicle 2]" in set(in_store(either)("fixes").vehicle_id)
     assert "so name 'gone-7'" in command("forget", "gone-7 [vehicle 2]", "--store", either).error
     assert "no vehicle 'gone'" in command("forget", "gone", "gone-7", "--store", either).error
-    assert f"{62 + 2 + 62} rows" in command("forget", "gone-7", "--store", either).out
+
+    def while_a_listener_stores_a_reading(run, update_stages=jobs.update_stages):
+        run.store.live.series.add(pa.table([["gone-7"], ["temp"], [START], [5.0], [0]], schema=SERIES))
+        update_stages(run)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jobs, "update_stages", while_a_listener_stores_a_reading)
+        assert f"{62 + 2 + 62} rows" in command("forget", "gone-7", "--store", either).out
     assert len(command("versions", "--store", either).out.split("Version")) == 2
     watcher.poll()
     assert (watcher.current().snapshot.number, watcher.current().snapshot.vehicles.max()) == (2, 1)

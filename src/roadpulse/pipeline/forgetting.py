@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -29,6 +30,7 @@ from roadpulse.publish.summary import Summary
 from roadpulse.readers.files import LIVE_SOURCE
 from roadpulse.readers.forgotten import Forgotten, digest
 from roadpulse.spark.mapping import Batches, map_batches
+from roadpulse.storage.opening import open_store
 from roadpulse.storage.series import SeriesRange
 
 
@@ -50,7 +52,12 @@ def forget(
         with run.step("forget", "Forgetting"):
             run.record.forgotten = _remove_rows(run, vehicles, before)
 
-    return take_out_rows(take_out, replace(settings, rebuild=bool(vehicles)), progress, spark)
+    summary = take_out_rows(take_out, replace(settings, rebuild=bool(vehicles)), progress, spark)
+    with closing(open_store(settings)) as store:
+        # Listeners went on storing readings while the stages ran. Only the commit has told them to leave these out.
+        if store.live:
+            store.live.series.remove(vehicles, Forgotten.of(store.manifest(pin=False).forgets).before_ms)
+    return summary
 
 
 def readmit(vehicles: Sequence[str], before: date | None, settings: Settings, progress: Progress) -> None:

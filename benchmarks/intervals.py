@@ -25,7 +25,7 @@ def coverage(_: Namespace, work: Path) -> None:
             if (log := city / f"fixes_{rate}s.csv.gz").exists():
                 measures = to_pandas(roadpulse.measure(Matched(log, city, work).route().traversals, "UTC"))
                 rows.append([city.name, f"{rate} s", *judge(measures, truth)])
-    inside = ["Inside", f"Inside, {BUSY_PASSES} passes or more"]
+    inside = ["Inside", "Inside, busy"]
     print_table(["City", "Rate", "Road-hours", *inside, "Median width, km/h", "Median width, busy"], rows)
 
 

@@ -20,6 +20,7 @@ SHORTEST_LEG_M = 15.0  # on a shorter one the vehicle mostly stood, and every ru
 WORST_ERROR_M = 500.0  # a wilder miss counts as this, so that a few do not decide
 LATEST_S = 60.0  # no fix is held out beside a report that came later than this
 LEAST_HELD_OUT = 12
+WINNING_ERRORS = 1.5  # standard errors
 BISECTIONS = 10
 
 ORDINARY_SHARE = 0.45
@@ -54,14 +55,14 @@ def tally_held_out(graph: Graph, profile: DelayProfile, paths: Paths, tally: Arr
 def choose_rule(profile: DelayProfile, tally: Array) -> DelayProfile:
     """Return the profile with the rule that did best, and with its error.
 
-    Another rule replaces the usual one only if it is better by more than its standard error.
+    Another rule replaces the usual one only if it is better by more than chance would make it.
     """
     if tally[-1, 0] < LEAST_HELD_OUT:
         is_learned = profile.pace_s[0] > 0
         return profile._replace(rule=np.array(UNPROVEN_RULE, float)) if is_learned else profile
     errors_m = tally[:-1, 0] / 100
     standard_error_m = np.sqrt(tally[:-1, 1]) / 10
-    best = np.argmin(errors_m + standard_error_m)
+    best = np.argmin(errors_m + WINNING_ERRORS * standard_error_m)
     return note_error(profile._replace(rule=np.array(RULES[best], float)), tally)
 
 

@@ -26,7 +26,7 @@ from roadpulse.algorithms.timing.delay_profile import (
     locate,
     slowness_at,
 )
-from roadpulse.algorithms.timing.reported_speeds import END_SHARE, STANDING_MPS, bend_time, end_rate
+from roadpulse.algorithms.timing.reported_speeds import END_SHARE, STANDING_MPS, bend_time, rate_at_end
 from roadpulse.core.compiled import Array, Record, lean_kernel
 
 # The part of a leg that lies on one segment.
@@ -126,8 +126,9 @@ def share_leg(
     end_m = END_SHARE * metres + TINY
     start_pace = seconds_to(graph, profile, shared, parts, end_m) / end_m
     end_pace = (elapsed_s - seconds_to(graph, profile, shared, parts, metres - end_m)) / end_m
-    rates = end_rate(start["speed_mps"], start_pace), end_rate(end["speed_mps"], end_pace)
-    return Leg(size, hour, metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, rates[0], rates[1])
+    start_rate = rate_at_end(start["speed_mps"], start_pace, rule.trust * inner_wait_s)
+    end_rate = rate_at_end(end["speed_mps"], end_pace, rule.trust * inner_wait_s)
+    return Leg(size, hour, metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, start_rate, end_rate)
 
 
 @lean_kernel

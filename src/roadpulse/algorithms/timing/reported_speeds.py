@@ -13,17 +13,20 @@ END_SHARE = 0.15  # a reported speed is compared with the shared time over this 
 STANDING_MPS = 1.0
 STANDING_RATE = 0.3  # the wait of a vehicle that stands at its fix is partly in the shared time already
 STEEPEST_RATE = 3.0
+HALVING_WAIT_S = 25.0  # a speed says little of the road beyond a halt, so this much waiting halves its effect
 BISECTIONS = 16
 
 
 @lean_kernel
-def end_rate(speed_mps: float, seconds_per_m: float) -> float:
-    """Return how many times as fast as the shared time says the vehicle was at one end of a leg. NaN gives 1."""
+def rate_at_end(speed_mps: float, seconds_per_m: float, wait_s: float) -> float:
+    """Return how many times as fast as the shared time says the vehicle was at one end of a leg. NaN gives 1.
+
+    `wait_s` is the waiting that the profile has placed inside the leg. The more there is, the nearer to 1 the result.
+    """
     if np.isnan(speed_mps):
         return 1.0
-    if speed_mps < STANDING_MPS:
-        return STANDING_RATE
-    return min(speed_mps * seconds_per_m, STEEPEST_RATE)
+    rate = STANDING_RATE if speed_mps < STANDING_MPS else min(speed_mps * seconds_per_m, STEEPEST_RATE)
+    return 1 + (rate - 1) / (1 + (wait_s / HALVING_WAIT_S) ** 2)
 
 
 @lean_kernel

@@ -28,7 +28,7 @@ class Matched:
         session().catalog.clearCache()
         self.city, self.work, self.roads = city, work, roadpulse.load_roads(city / "map.osm.pbf")
         self.fixes = roadpulse.clean(roadpulse.ingest(session(), log, timezone="UTC").raw)
-        self.toured = roadpulse.tours(self.fixes)
+        self.toured = roadpulse.tours(self.fixes, roads=self.roads)
 
     def route(self, **options: Any) -> Any:
         return roadpulse.route(self.fixes, self.toured.tours, self.roads, **options)

@@ -48,10 +48,10 @@ def cleaned(*logs, batch_rows=None):
     return tables["fixes"], dict(counts)
 
 
-def cut(*logs, tour_gap="180s"):
+def cut(*logs, tour_gap="180s", roads_file=None):
     """Logs through cleaning and tours."""
     fixes, _ = cleaned(*logs)
-    tables, counts = collected(tours._cut(parse_duration(tour_gap).total_seconds(), 1, fixes.to_batches()))
+    tables, counts = collected(tours._cut(parse_duration(tour_gap).total_seconds(), 1, roads_file, fixes.to_batches()))
     tables = judged_by_the_fleet(tables)
     numbered = tables["tours"].set_column(1, "tour_id", [np.arange(len(tables["tours"]))])
     return SimpleNamespace(
@@ -77,7 +77,8 @@ def judged_by_the_fleet(tables):
 
 def match(roads, *logs, router=None, **options):
     """Logs through every stage up to traversals, which come with their road's name, seconds and speed."""
-    toured, roads_file = cut(*logs, **options), SimpleNamespace(path=lambda: roads.file)
+    roads_file = SimpleNamespace(path=lambda: roads.file)
+    toured = cut(*logs, roads_file=roads_file, **options)
     rows = _headers_and_fixes(toured.tour_table, toured.fix_table)
     matched, counts = collected(matching._match(roads_file, router or Matcher(), None, rows.to_batches()))
     paths = [batch for batch in matched["paths"].to_batches() if len(batch)]

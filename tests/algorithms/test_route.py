@@ -51,6 +51,17 @@ def test_a_red_light_counts_and_parking_does_not(match):
     assert on_b.to_numpy().ravel().tolist() == exactly([500, 100, 500, 50])
 
 
+@pytest.mark.parametrize(
+    ("stop_x", "wait_s", "on_b_s"), [(985, 300, 350), (985, 1500, 50), (800, 300, 50), (1015, 300, 50)]
+)
+def test_a_lone_vehicle_is_held_only_right_before_traffic_lights(match, stop_x, wait_s, on_b_s):
+    sketch = street()
+    sketch.node((1000, 0), highway="traffic_signals")
+    rows = match(sketch, log(drive((0, 0), (stop_x, 0), wait_s, (1500, 0), every=5))).traversals
+    assert rows.seconds.sum() == pytest.approx(on_b_s + 100, abs=6)
+    assert rows[rows["name"] == "B"].seconds.sum() == pytest.approx(on_b_s, abs=6)
+
+
 def test_waiting_at_a_junction_belongs_to_the_road_before_it(match):
     assert match(street(), log(drive((0, 0), (500, 0), 40, (1500, 0)))).traversals.seconds.tolist() == exactly(
         [90, 50, 50]

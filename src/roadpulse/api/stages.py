@@ -62,17 +62,18 @@ def clean(raw: DataFrame) -> DataFrame:
     return clean_rows(raw).fixes
 
 
-def tours(fixes: DataFrame, tour_gap: Duration | None = None) -> Toured:
+def tours(fixes: DataFrame, tour_gap: Duration | None = None, roads: Roads | None = None) -> Toured:
     """Cut fixes into `.tours`, `.stops` and `.jams`.
 
     A standstill longer than `tour_gap`, such as "5min", is a stop. By default the fixes' histogram sets that length.
+    With `roads`, a vehicle that stands alone right before traffic lights is held up, and not parked.
 
     Example:
         roadpulse.tours(fixes, tour_gap="5min").stops.show()
     """
     if tour_gap is None:
-        return cut_tours(fixes, threshold(histogram(fixes)).seconds)
-    return cut_tours(fixes, parse_duration(tour_gap).total_seconds())
+        return cut_tours(fixes, threshold(histogram(fixes)).seconds, roads=roads)
+    return cut_tours(fixes, parse_duration(tour_gap).total_seconds(), roads=roads)
 
 
 def measure(

@@ -39,9 +39,10 @@ class CleanParameters(Parameters):
 
 @dataclass
 class ToursParameters(Parameters):
-    """The threshold, where the user sets it."""
+    """The threshold, where the user sets it, and the map, which tells where traffic lights are."""
 
     tour_gap: timedelta | None
+    optional_map_digest: str | None = None
 
 
 @dataclass

@@ -132,6 +132,8 @@ class Run(ExitStack):
     def _parameter(self, name: str) -> object:
         if name == "map_digest":
             return self.map_digest
+        if name == "optional_map_digest":
+            return self.map_digest if self.has_map else None
         if name == "timezone":
             return self.zone or "UTC"
         return getattr(self.settings, name)

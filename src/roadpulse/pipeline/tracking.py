@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pyspark.sql import DataFrame
 
+from roadpulse.algorithms.roads.network import Roads
 from roadpulse.algorithms.trajectories.standstills import Threshold
 from roadpulse.core.days import EVERY_DAY, DaySelection, runs_of
 from roadpulse.core.schemas import SCHEMAS
@@ -65,7 +66,7 @@ def tours(run: Run, days: DaySelection) -> Outcome[ToursResult]:
         days = EVERY_DAY
         run.size_partitions(run.rows_on(days))
     if days is EVERY_DAY:
-        toured = run.hold(cut_tours(every_fix, threshold.seconds, partitioning))
+        toured = run.hold(cut_tours(every_fix, threshold.seconds, partitioning, roads=_roads(run)))
         for table in CUT_TABLES:
             run.write(table, getattr(toured, table))
         return Outcome(EVERY_DAY, _count(run, threshold))
@@ -73,6 +74,10 @@ def tours(run: Run, days: DaySelection) -> Outcome[ToursResult]:
     days_with_new_tours = _recut(run, days, threshold.seconds)
     run.manifest.invalidate(MEASURE, days)  # places are made from the stops, which may change where no tour does
     return Outcome(days_with_new_tours, _count(run, threshold))
+
+
+def _roads(run: Run) -> Roads | None:
+    return run.network if run.has_map else None
 
 
 def _every_fix(run: Run) -> tuple[DataFrame, Partitioning]:
@@ -100,7 +105,7 @@ def _recut(run: Run, days: Collection[int], threshold_s: float) -> set[int]:
     changed_days: set[int] = set()
     for some_days in runs_of(days, WIDEST_GAP_DAYS):
         stored = {table: run.read(table) for table in CUT_TABLES}
-        recut = recut_tours(some_days, threshold_s, stored, partial(run.read, "fixes"))
+        recut = recut_tours(some_days, threshold_s, stored, partial(run.read, "fixes"), _roads(run))
         run.hold(recut.toured)
         for table, rows in recut.tables.items():
             run.write(table, rows, recut.days)

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from roadpulse.algorithms.roads.network import Roads
 from roadpulse.core.days import DAY_MS
 from roadpulse.core.schemas import TIMED_BY
 from roadpulse.spark.times import days_spanned, is_among, utc_day
@@ -33,7 +34,11 @@ class Recut(NamedTuple):
 
 
 def recut_tours(
-    changed: range, threshold_s: float, stored: dict[str, DataFrame], fixes_of: Callable[[Collection[int]], DataFrame]
+    changed: range,
+    threshold_s: float,
+    stored: dict[str, DataFrame],
+    fixes_of: Callable[[Collection[int]], DataFrame],
+    roads: Roads | None,
 ) -> Recut:
     """Return the rows that replace some stored days, after the fixes of the `changed` UTC days have changed.
 
@@ -41,7 +46,7 @@ def recut_tours(
     lie inside tours are kept as they are, since routing makes those.
 
     Example:
-        recut = recut_tours(range(19787, 19788), 180, stored, read_fixes)
+        recut = recut_tours(range(19787, 19788), 180, stored, read_fixes, roads)
         store.write("tours", recut.tables["tours"], recut.days)
     """
     start_ms = changed.start * DAY_MS - REACH_MS
@@ -54,7 +59,8 @@ def recut_tours(
 
     time_ms = F.unix_millis("time")
     fixes = to_read.marked(fixes_of(to_read.days()), time_ms, time_ms).where("inside").drop("inside")
-    toured = cut_tours(fixes, threshold_s, settled=Settled(stored["jams"], stored["stops"], start_ms, end_ms))
+    settled = Settled(stored["jams"], stored["stops"], start_ms, end_ms)
+    toured = cut_tours(fixes, threshold_s, settled=settled, roads=roads)
 
     days = _days_between(start_ms, end_ms)
     tables, removed, added = {}, {}, {}

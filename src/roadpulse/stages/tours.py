@@ -15,6 +15,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from roadpulse.algorithms.matching.lights import stands_at_lights
+from roadpulse.algorithms.roads.network import Roads, open_roads
 from roadpulse.algorithms.trajectories.cutting import Cut, cut_tracks
 from roadpulse.algorithms.trajectories.legs import LONGEST_SILENT_STOP_S
 from roadpulse.algorithms.trajectories.standstills import find_silences
@@ -27,6 +29,7 @@ from roadpulse.spark.blobs import BLOCKS
 from roadpulse.spark.mapping import Batches
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.session import shuffle_tasks
+from roadpulse.spark.shipping import Shipped, ship
 from roadpulse.stages import jams
 from roadpulse.stages.joining import PIECES, QUEUE, join_pieces
 from roadpulse.stages.ordering import Partitioning, arrange_fixes, with_time_ms
@@ -75,15 +78,19 @@ def cut_tours(
     threshold_s: float,
     partitioning: Partitioning = Partitioning.UNKNOWN,
     settled: Settled | None = None,
+    roads: Roads | None = None,
 ) -> Toured:
     """Return the tours, stops and jams of cleaned fixes. A standstill of more than `threshold_s` seconds ends a tour.
 
-    `settled` is for cutting only a part of the fixes again, too little to judge the jams and ranks at its edges.
+    `settled` is for cutting only a part of the fixes again, too little to judge the jams and ranks at its edges. With
+    `roads`, a vehicle that stands alone right before traffic lights is held up, and not parked.
 
     Example:
         tours = cut_tours(fixes, threshold_s=180).tours
     """
-    work = partial(_cut, float(threshold_s), shuffle_tasks(fixes.sparkSession))
+    spark = fixes.sparkSession
+    roads_file = ship(spark, roads.file) if roads and roads.labels.signal.any() else None
+    work = partial(_cut, float(threshold_s), shuffle_tasks(spark), roads_file)
     rows = arrange_fixes(fixes, partitioning, Partitioning.SORTED_VEHICLES)
     cut = compute_tables(rows, work, tours=SCHEMAS["tours"], stops=HASHED_STOPS, pieces=PIECES, events=BLOCKS)
     judged = jams.find_jams(cut.table("events"))
@@ -124,7 +131,7 @@ def count_cut(tours: DataFrame, stops: DataFrame, jammed: DataFrame) -> dict[str
     return rows | {"touring": fixes["tours"], "parked": fixes["stops"]}
 
 
-def _cut(threshold_s: float, tasks: int, batches: Batches) -> Iterator[Tables]:
+def _cut(threshold_s: float, tasks: int, roads_file: Shipped | None, batches: Batches) -> Iterator[Tables]:
     for batch in rebatch(with_time_ms(batches), partial(_last_fresh_start, threshold_s)):
         columns = [numbers(batch, name) for name in ("time_ms", "lon", "lat", "gap_s", "pace_s")]
         time_ms, lon, lat, gap_s, pace_s = columns
@@ -134,6 +141,9 @@ def _cut(threshold_s: float, tasks: int, batches: Batches) -> Iterator[Tables]:
         xyz = to_xyz(lon, lat)
         vehicle_hash = text_hashes(vehicle)
         cut = cut_tracks(vehicle_first, time_ms, xyz, gap_s, pace_s, threshold_s)
+        if roads_file:
+            is_at_lights = stands_at_lights(open_roads(roads_file.path()), cut.stop_xyz, cut.stop_heading)
+            cut = cut._replace(stop_is_held=cut.stop_is_held | (cut.stop_may_be_held & is_at_lights))
         running_hash = _running_hash(columns)
         stops = _stops(vehicle, vehicle_hash, cut)
         yield {

@@ -47,7 +47,8 @@ class Cut(NamedTuple):
     stop_is_open: Array  # nothing shows that the vehicle left
     stop_is_silent: Array  # the device was off for some of it
     stop_has_walk: Array  # the device was carried away on foot
-    stop_is_held: Array  # its own track looks like a queue
+    stop_may_be_held: Array  # it was brief, and the vehicle did not turn back
+    stop_is_held: Array  # its own track also looks like a queue
     stop_heading: Array  # of the way in, as a unit vector; NaN unless it was seen to drive in and out
     stop_turn_deg: Array  # between the way there and the way on: 180 is straight back; NaN likewise
     stop_fixes: Array  # how many of its fixes belong to no tour
@@ -100,6 +101,7 @@ def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: A
         _seconds_near(stop_last, FORWARD, stop_xyz, leg_in, time_ms, xyz),
     )
     is_brief = leave_ms[stop_last] - arrive_ms[stop_first] <= LONGEST_HOLD_MS
+    may_be_held = is_brief & (turn_deg < MOST_HOLD_TURN_DEG)
     return Cut(
         tours=Spans(tour_first, tour_last, leave_ms[tour_first], arrive_ms[tour_last]),
         stops=Spans(stop_first, stop_last, arrive_ms[stop_first], leave_ms[stop_last]),
@@ -107,7 +109,8 @@ def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: A
         stop_is_open=leg_out[stop_last] == UNKNOWN,
         stop_is_silent=silences_so_far[stop_last] > silences_so_far[stop_first],
         stop_has_walk=has_walk,
-        stop_is_held=is_brief & (turn_deg < MOST_HOLD_TURN_DEG) & (waited_s >= LEAST_HOLD_S),
+        stop_may_be_held=may_be_held,
+        stop_is_held=may_be_held & (waited_s >= LEAST_HOLD_S),
         stop_heading=np.where(is_between_tours[:, None], heading, np.nan),
         stop_turn_deg=turn_deg,
         stop_fixes=stop_last - stop_first + 1 - in_tour[stop_first] - in_tour[stop_last],

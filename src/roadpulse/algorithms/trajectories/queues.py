@@ -3,7 +3,7 @@
 A halt is a long standstill that a vehicle was seen to drive into and out of. A move is a
 leg between two fixes that was driven at speed. A halt is a jam if all of these hold:
 
-- Other vehicles stood in the same queue, or the halt's own track shows a queue. Nobody left out of turn.
+- Other vehicles stood in the same queue, or the halt's own track or place shows one. Nobody left out of turn.
 - It is not at a place where vehicles keep halting for hours on end, such as a taxi rank.
 - No vehicle drove past it.
 """
@@ -17,7 +17,7 @@ from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 MOVE = 0
 MOVE_UP = 1  # a move on the way into or out of a creep, which is no through traffic
 HALT = 2
-HELD = 3  # a halt that looks like a queue on its own track
+HELD = 3  # a halt that looks like a queue on its own track, or lies right before traffic lights
 CREEP = 4
 LINGER = 5
 HANG_ABOUT = 6

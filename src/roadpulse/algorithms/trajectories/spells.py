@@ -18,6 +18,7 @@ FAST_MPS = 2.75  # 10 km/h, which nobody walks
 DRIVE_M = 150.0  # a run of fast legs is a drive if it gets this far
 
 SLOWEST_WALK_MPS = 0.6
+FASTEST_WALK_MPS = 2.1  # 7.6 km/h; a steady pace above that is a slow vehicle's
 PACE_TOLERANCE_MPS = 0.4
 LEAST_WALK_LEGS = 3
 SHORTEST_WALK_MS = 75_000
@@ -166,6 +167,8 @@ def _is_steady(first: int, last: int, time_ms: Array, xyz: Array) -> bool:
     if len(moving) < LEAST_WALK_LEGS or extent_m(first, last, xyz) < SHORTEST_WALK_M:
         return False
     pace_mps = np.median(speeds[moving])
+    if pace_mps > FASTEST_WALK_MPS:
+        return False
     at_pace = moving[np.abs(speeds[moving] - pace_mps) <= PACE_TOLERANCE_MPS]
     at_pace_ms = (time_ms[first + at_pace + 1] - time_ms[first + at_pace]).sum()
     elapsed_ms = time_ms[first + moving[-1] + 1] - time_ms[first + moving[0]]

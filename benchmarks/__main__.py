@@ -14,6 +14,7 @@ SECTIONS = {
     "day": "daily.one_more_day", "drift": "daily.learned_apart", "kills": "daily.kills",
     "listen": "sensors.listener", "follow": "sensors.follow", "series": "sensors.series_in_folder",
     "series-cassandra": "sensors.series_in_cassandra", "api": "serving.api", "intervals": "intervals.coverage",
+    "real": "real_logs.against_peers", "field": "real_logs.field_cases",
 }  # fmt: skip
 
 parser = argparse.ArgumentParser("python benchmarks", description=__doc__)

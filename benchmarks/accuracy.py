@@ -22,11 +22,11 @@ RATES = (5, 30, 60, 180)
 class Matched:
     """One log through the stages, with default settings."""
 
-    def __init__(self, log: Path | pd.DataFrame, city: Path, work: Path) -> None:
+    def __init__(self, log: Path | pd.DataFrame, city: Path, work: Path, map_name: str = "map.osm.pbf") -> None:
         if isinstance(log, pd.DataFrame):
             log.to_parquet(log := work / "log.parquet")
         session().catalog.clearCache()
-        self.city, self.work, self.roads = city, work, roadpulse.load_roads(city / "map.osm.pbf")
+        self.city, self.work, self.roads = city, work, roadpulse.load_roads(city / map_name)
         self.fixes = roadpulse.clean(roadpulse.ingest(session(), log, timezone="UTC").raw)
         self.toured = roadpulse.tours(self.fixes, roads=self.roads)
 

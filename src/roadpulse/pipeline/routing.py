@@ -151,6 +151,6 @@ def _count_rows(run: Run, days: DaySelection) -> Counter[str]:
     kind = F.when(F.col("timed"), "traversals").otherwise("untimed")
     counts = [run.read("unmatched", days).groupBy("reason").count(), run.read("traversals", days).groupBy(kind).count()]
     counts += [rows.agg(F.lit(table), F.count("*")) for table, rows in tables.items()]
-    rows_by_kind = Counter(dict(reduce(DataFrame.union, counts).collect()))
+    rows_by_kind: Counter[str] = Counter(dict(reduce(DataFrame.union, counts).collect()))
     rows_by_kind["traversals"] += rows_by_kind["untimed"]
     return rows_by_kind

@@ -183,7 +183,7 @@ def test_fixes_tours_and_stops_do_not_depend_on_where_batches_end(monkeypatch, f
     table = pa.Table.from_pandas(raw.sort_values(list(raw)).reindex(columns=RAW.names), RAW, preserve_index=False)
     whole = through(clean._clean_vehicles, table, 1000)
     assert through(clean._clean_vehicles, table, rows) == whole
-    cut, fixes = partial(tours._cut, threshold_s, 1), whole[0]["fixes"]
+    cut, fixes = partial(tours._cut, threshold_s, 1, None), whole[0]["fixes"]
     assert through(cut, fixes, rows) == through(cut, fixes, 1000)
 
 

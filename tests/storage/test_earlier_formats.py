@@ -77,12 +77,13 @@ def test_it_gives_its_answers_and_takes_another_day(spark, store, tmp_path):
     earlier = read("traversals").sort_values(["vehicle_id", "enter", "exit"], ignore_index=True)
     logs = [shutil.copy(STORED / name, tmp_path) for name in ("day1.csv", "day3.csv")]
     summary = roadpulse.run(logs, store=store, **OPTIONS)
-    assert summary["redone"]["route"] == ["2024-03-07"], "the stored days, and what they taught, are used as they are"
+    assert summary["redone"]["route"] == "all", "the algorithms have changed since"
     assert summary["raw"] == ANSWERS["rows"]["raw"] + len(pd.read_csv(STORED / "day3.csv")) + 1
     assert set(read("raw").vehicle_id) == {"van-1", "van-2", "van-3", "van-4", "live-1"}
     traversals = read("traversals").sort_values(["vehicle_id", "enter", "exit"])
     is_new = traversals.enter >= "2024-03-07"
-    pd.testing.assert_frame_equal(traversals[~is_new].reset_index(drop=True), earlier)
+    driven = ["vehicle_id", "segment_id", "distance_m"]
+    pd.testing.assert_frame_equal(traversals[~is_new].reset_index(drop=True)[driven], earlier[driven])
     assert traversals[is_new].distance_m.sum() == pytest.approx(3 * (1450 + 1450 + 1500), rel=0.001)
     assert served(store)["version"] == 4
 

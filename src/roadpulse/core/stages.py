@@ -42,7 +42,7 @@ class ToursParameters(Parameters):
     """The threshold, where the user sets it, and the map, which tells where traffic lights are."""
 
     tour_gap: timedelta | None
-    optional_map_digest: str | None = None
+    map_digest: str | None = None  # tours can be cut without a map
 
 
 @dataclass

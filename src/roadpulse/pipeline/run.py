@@ -127,13 +127,12 @@ class Run(ExitStack):
 
     def parameters_of(self, stage: Stage[P, R]) -> P:
         """The values that the stage's parameters have in this run."""
-        return stage.parameters(**{field.name: self._parameter(field.name) for field in fields(stage.parameters)})
+        values = {field.name: self._parameter(stage, field.name) for field in fields(stage.parameters)}
+        return stage.parameters(**values)
 
-    def _parameter(self, name: str) -> object:
+    def _parameter(self, stage: AnyStage, name: str) -> object:
         if name == "map_digest":
-            return self.map_digest
-        if name == "optional_map_digest":
-            return self.map_digest if self.has_map else None
+            return self.map_digest if self.has_map or stage is ROADS else None
         if name == "timezone":
             return self.zone or "UTC"
         return getattr(self.settings, name)

@@ -1,5 +1,7 @@
 """Tunnels, silences and clocks that leave time out."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -69,6 +71,25 @@ def test_time_that_the_log_leaves_out_gives_no_speed(match, length_m, step_s):
     timed = passes.query("timed and distance_m > 1")
     assert timed.kmh.tolist() == pytest.approx([36, 36], rel=0.05)
     assert timed.distance_m.sum() > 7900 - 3 * 10 * step_s - 50
+
+
+def test_tunnels_in_a_row_do_not_vouch_for_each_other(match):
+    edges = [0, 3000, 3500, 3700, 4200, 4400, 4900, 8000]
+    sketch = Sketch()
+    for number, (west, east) in enumerate(pairwise(edges)):
+        sketch.way(str(number), (west, 0), (east, 0), highway="secondary", tunnel=("no", "yes")[number % 2])
+    in_the_open = [row for row in drive((110, 0), (7950, 0), every=15) if np.searchsorted(edges, row[1]) % 2]
+    passes = match(sketch, log(with_fixed_step(in_the_open[:-1], 15))).traversals
+    assert set(passes[~passes.timed]["name"]) >= {"1", "3", "5"}
+    assert passes.query("timed and distance_m > 1").kmh.between(35, 37).all()
+
+
+@pytest.mark.parametrize("every", [5, 30])
+def test_rows_that_were_stamped_on_arrival_give_no_crawl(match, every):
+    rows = [(520 - (520 - t) / 100 if 400 < t < 520 else t, x, y) for t, x, y in over_hill(500, every=every)]
+    passes = match(hill(500, surface=False, tunnel="no"), log(rows)).traversals
+    assert passes.timed.all()
+    assert passes.kmh.tolist() == pytest.approx([36] * 3, rel=0.1)
 
 
 def test_a_short_jump_in_the_open_keeps_its_road_and_a_long_one_does_not(match):

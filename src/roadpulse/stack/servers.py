@@ -113,6 +113,7 @@ def graphhopper(place: ServerSetup) -> Launch:
         shutil.rmtree(earlier)
     # It also needs the right ending on a map's name, which a download from Overpass lacks.
     named_map = place.folder / f"map.{map_format(place.map)}"
+    place.folder.mkdir(parents=True, exist_ok=True)
     named_map.unlink(missing_ok=True)
     named_map.symlink_to(place.map.resolve())
     settings = place.write_settings("graphhopper.yml", place.folder / "graphhopper.yml", map=named_map, graph=graph)

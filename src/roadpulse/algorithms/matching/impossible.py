@@ -5,10 +5,12 @@ speed alone proves nothing, since drivers speed and maps mistake motorways for l
 legs around it, or the device's own speed, bear it out. The rules are our own.
 """
 
+import numpy as np
+
 from roadpulse.algorithms.matching.gaps import covered_metres
 from roadpulse.algorithms.matching.model import TOP_SPEED_MPS
 from roadpulse.algorithms.roads.network import Graph
-from roadpulse.core.compiled import Array, lean_kernel
+from roadpulse.core.compiled import Array, kernel, lean_kernel
 
 SLACK_NOISES = 2.0  # this many times the noise of a leg's length may be error
 SLOWEST_SUSPECT_MPS = 12.0
@@ -24,52 +26,84 @@ NEIGHBOURS = 3
 LEAST_WITNESSES = 2
 WITNESS_SHARE = 0.72
 TUNNEL_WITNESS_SHARE = 0.85
-STEADY_RATIO = 1.2  # two legs together are as fast as those around them up to this ratio
+STEADY_RATIO = 1.2  # legs together are as fast as those around them up to this ratio
+
+# What the map says of a leg.
+ROAD = np.dtype(
+    [
+        ("fastest_mps", "f8"),  # that is believed without a witness
+        ("is_tunnel", "?"),
+        ("is_blind", "?"),  # it also has a part in the open, so the device may have had no fix in the tunnel
+    ]
+)
 
 
-@lean_kernel
+@kernel
 def mark_untimed(graph: Graph, steps: Array, anchors: Array) -> None:
-    """Set `untimed` in each of one path's anchors at which an impossible leg ends. A false fix is moved instead."""
+    """Set `untimed` in each of one path's anchors at which an impossible leg ends. False fixes are moved instead."""
+    roads = _roads_of_legs(graph, steps, anchors)
+    for leg in range(1, len(anchors)):
+        speed_mps = _speed_mps(anchors, leg, SLACK_NOISES * anchors[leg]["noise_m"])
+        is_leap = speed_mps > roads[leg]["fastest_mps"] and not _is_borne_out(anchors, roads, leg, speed_mps)
+        anchors[leg]["untimed"] = is_leap or speed_mps > TOP_SPEED_MPS
+
+    first = 1
+    while first < len(anchors):
+        end = first
+        while end < len(anchors) and anchors[end]["untimed"] and not roads[end]["is_tunnel"]:
+            end += 1
+        if end > first and not _smooth_over(anchors, first - 2, end - 1):
+            _smooth_over(anchors, first - 1, end)
+        first = end + 1
+
+
+@kernel
+def _roads_of_legs(graph: Graph, steps: Array, anchors: Array) -> Array:
+    """A ROAD record for the leg that ends at each anchor."""
+    roads = np.zeros(len(anchors), ROAD)
     step = 0
     step_m = 0.0
     for leg in range(1, len(anchors)):
-        from_m, to_m = anchors[leg - 1]["offset_m"], anchors[leg]["offset_m"]
-        speed_mps = _speed_mps(anchors, leg, SLACK_NOISES * anchors[leg]["noise_m"])
-        if speed_mps < SLOWEST_SUSPECT_MPS:
+        road = roads[leg]
+        if _speed_mps(anchors, leg, 0.0) < SLOWEST_SUSPECT_MPS:
+            road["fastest_mps"] = SLOWEST_SUSPECT_MPS
             continue
+        from_m, to_m = anchors[leg - 1]["offset_m"], anchors[leg]["offset_m"]
         while step < len(steps) - 1 and step_m + steps[step]["end"] - steps[step]["start"] < from_m:
             step_m += steps[step]["end"] - steps[step]["start"]
             step += 1
-        free_mps = (to_m - from_m) / _free_seconds(graph, steps, step, step_m, from_m, to_m)
+        metres = to_m - from_m
+        free_mps = metres / _free_seconds(graph, steps, step, step_m, from_m, to_m)
         covered_m = covered_metres(graph, steps, step, step_m, from_m, to_m)
-        is_tunnel = covered_m >= max(LEAST_TUNNEL_M, LEAST_TUNNEL_SHARE * (to_m - from_m))
+        is_tunnel = covered_m >= max(LEAST_TUNNEL_M, LEAST_TUNNEL_SHARE * metres)
         fastest_mps = FAST_TUNNEL_RATIO * free_mps if is_tunnel else FAST_RATIO * free_mps + FAST_MARGIN_MPS
-        witness_mps = speed_mps * (TUNNEL_WITNESS_SHARE if is_tunnel else WITNESS_SHARE)
-        is_leap = speed_mps > fastest_mps and not _is_borne_out(anchors, leg, witness_mps)
-        is_impossible = is_leap or speed_mps > TOP_SPEED_MPS
-        if is_impossible and (is_tunnel or not _mend_false_fix(anchors, leg)):
-            anchors[leg]["untimed"] = True
+        road["fastest_mps"] = max(fastest_mps, SLOWEST_SUSPECT_MPS)
+        road["is_tunnel"] = is_tunnel
+        road["is_blind"] = is_tunnel and covered_m < metres - 1
+    return roads
 
 
 @lean_kernel
-def _mend_false_fix(anchors: Array, leg: int) -> bool:
-    """If the leg beside a leap lacks the distance that the leap gains, move the fix between them. Returns if it did.
+def _smooth_over(anchors: Array, first: int, last: int) -> bool:
+    """Even out the speed between two anchors, if it then fits the legs around them. Returns whether it did.
 
-    Leaving only the leap out would keep the slow half of the error.
+    A false fix, or rows that were stamped on arrival, give a slow leg beside the leaps. Leaving only the leaps out
+    would keep the slow half of the error.
     """
-    for fix in (leg - 1, leg):
-        if fix < 2 or fix > len(anchors) - 3 or anchors[fix]["untimed"]:
-            continue
-        before, after = anchors[fix - 1], anchors[fix + 1]
-        joined_mps = 1000 * (after["offset_m"] - before["offset_m"]) / (after["time_ms"] - before["time_ms"])
-        around_mps = max(_speed_mps(anchors, fix - 1, 0.0), _speed_mps(anchors, fix + 2, 0.0))
-        if joined_mps <= min(STEADY_RATIO * around_mps, TOP_SPEED_MPS):
-            since_s = (anchors[fix]["time_ms"] - before["time_ms"]) / 1000
-            anchors[fix]["offset_m"] = before["offset_m"] + joined_mps * since_s
-            anchors[fix]["inferred"] = True
-            after["inferred"] = True
-            return True
-    return False
+    if first < 1 or last > len(anchors) - 2 or anchors[first]["untimed"] or anchors[last + 1]["untimed"]:
+        return False
+    start, end = anchors[first], anchors[last]
+    even_mps = 1000 * (end["offset_m"] - start["offset_m"]) / (end["time_ms"] - start["time_ms"])
+    around_mps = max(_speed_mps(anchors, first, 0.0), _speed_mps(anchors, last + 1, 0.0))
+    if even_mps > min(STEADY_RATIO * around_mps, TOP_SPEED_MPS):
+        return False
+    for anchor in anchors[first + 1 : last + 1]:
+        since_s = (anchor["time_ms"] - start["time_ms"]) / 1000
+        anchor["offset_m"] = min(start["offset_m"] + even_mps * since_s, end["offset_m"])
+        anchor["late_s"] = 0
+        anchor["inferred"] = True
+        anchor["untimed"] = False
+    return True
 
 
 @lean_kernel
@@ -91,10 +125,24 @@ def _free_seconds(graph: Graph, steps: Array, step: int, step_m: float, from_m: 
 
 
 @lean_kernel
-def _is_borne_out(anchors: Array, leg: int, least_mps: float) -> bool:
+def _is_borne_out(anchors: Array, roads: Array, leg: int, speed_mps: float) -> bool:
+    """Other legs that may have lost time in a tunnel are witnesses only where there are hardly any others."""
+    least_mps = speed_mps * (TUNNEL_WITNESS_SHARE if roads[leg]["is_tunnel"] else WITNESS_SHARE)
     if anchors[leg - 1]["speed_mps"] >= least_mps or anchors[leg]["speed_mps"] >= least_mps:
         return True
+    seeing_legs = 0
     witnesses = 0
+    blind_witnesses = 0
     for other in range(max(leg - NEIGHBOURS, 1), min(leg + NEIGHBOURS + 1, len(anchors))):
-        witnesses += other != leg and _speed_mps(anchors, other, 0.0) >= least_mps
+        if other == leg:
+            continue
+        is_as_fast = _speed_mps(anchors, other, 0.0) >= least_mps
+        is_possible = _speed_mps(anchors, other, SLACK_NOISES * anchors[other]["noise_m"]) <= TOP_SPEED_MPS
+        if roads[other]["is_blind"]:
+            blind_witnesses += is_as_fast and is_possible
+        else:
+            seeing_legs += 1
+            witnesses += is_as_fast and is_possible
+    if seeing_legs < LEAST_WITNESSES:
+        witnesses += blind_witnesses
     return witnesses >= LEAST_WITNESSES

@@ -68,6 +68,13 @@ def test_a_crawl_between_two_drives_is_traffic(every, kmh, metres):
     assert (len(result.tours), len(result.stops)) == (1, 0)
 
 
+@pytest.mark.parametrize("every", [5, 15, 30])
+def test_a_crawl_between_two_standstills_of_a_jam_is_no_walk(every):
+    knots = (0, 0, 0), (300, 3000, 0), (520, 3000, 0), (820, 3450, 0), (1040, 3450, 0), (1400, 7050, 0)
+    result = cut(*(log(track(*knots, every=every, at=car), f"car{car}") for car in range(6)))
+    assert (len(result.tours), len(result.stops)) == (6, 0)
+
+
 def test_stop_and_go_at_the_end_of_a_log_is_no_walk():
     moves = [step for metres in range(1040, 1400, 40) for step in (80, (metres, 0))]
     assert cut(log(drive((0, 0), (1000, 0), *moves, every=5))).stops.empty

@@ -139,7 +139,7 @@ def _park_walks(
                 end += 1
             if leg[end] == DRIVING and _is_slow(start, end, time_ms, xyz):
                 is_between_stops = first < start and end < last and leg[start] == leg[end + 1] == PARKED
-                may_walk = roams or is_between_stops or not is_between_drives[spell]
+                may_walk = not may_be_jam and (roams or is_between_stops or not is_between_drives[spell])
                 is_walk = may_walk and _is_steady(start, end, time_ms, xyz)
                 if is_walk or roams:
                     leg[start + 1 : end + 1] = PARKED

@@ -61,6 +61,23 @@ def test_a_stale_feed_still_shows_a_stop():
     assert seconds_of(stops.start) + seconds_of(stops.end) == pytest.approx([450, 1350], abs=15)
 
 
+@pytest.mark.parametrize(("every", "dwell_s", "apart_m"), [(15, 20, 250), (20, 30, 250), (25, 30, 300), (30, 45, 300)])
+def test_a_bus_that_holds_its_position_at_stops_is_no_stale_feed(every, dwell_s, apart_m):
+    buses = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        places = np.cumsum(apart_m * random.uniform(0.8, 1.2, 36))
+        plan = [item for x in places for item in ((x, 0), dwell_s * random.uniform(0.7, 1.3))]
+        buses.append(log(drive((0, 0), *plan, every=every), f"bus{seed}"))
+    assert "stale_feed" not in cleaned(*buses)[1]
+
+
+def test_a_feed_that_is_stale_for_part_of_the_day_is_found():
+    stale = polled(45, 15, 900)
+    fresh = eastward(np.arange(915.0, 9000, 15))
+    assert cleaned(log(np.vstack([stale, fresh])))[1] == {"stale_feed": len(stale) - len(set(stale[:, 1]))}
+
+
 def frozen(every, first_s, last_s):
     rows = eastward(moments(every, last_s + 300))
     is_frozen = (rows[:, 0] > first_s) & (rows[:, 0] < last_s)
@@ -148,6 +165,23 @@ def test_a_halt_of_one_vehicle_is_no_ghost_while_the_other_drives():
     fixes, counts = cleaned(halting, log(drive((0, 3000), (4900, 3000), at=5)))
     assert counts == {"same_place": 8, "shared_id": 50}
     assert fixes["duration_s"].drop_null().to_numpy().max() == 90
+
+
+@pytest.mark.parametrize(("every", "back_s"), [(1, 18), (1, 60), (5, 40), (10, 120), (30, 300)])
+@pytest.mark.parametrize("steps_at", [[600], [600, 3000]], ids=["once", "twice"])
+def test_a_clock_that_steps_back_makes_no_second_vehicle(every, back_s, steps_at):
+    rows = eastward(np.arange(0.0, 4000, every))
+    rows[:, 0] -= back_s * np.searchsorted(steps_at, rows[:, 0])
+    fixes, counts = cleaned(log(rows))
+    assert counts == {"same_time": len(steps_at) * back_s // every}
+    assert fixes["vehicle_id"].unique().to_pylist() == ["car"]
+    assert (np.diff(fixes["lon"]) > 0).mean() > 0.98
+
+
+@pytest.mark.parametrize("other", [((0, 2000), (1, 0)), ((11_000, 10), (-1, 0))], ids=["elsewhere", "oncoming"])
+def test_another_vehicle_that_takes_over_an_id_is_a_second_vehicle(other):
+    first, second = eastward(moments(10, 600)), eastward(moments(10, 900, seed=5)[45:], *other)
+    assert_steady_drives(cleaned(log(first), log(second))[0], 600, 450)
 
 
 def test_one_vehicle_is_not_taken_for_two():

@@ -2,10 +2,12 @@
 
 Their rows alternate, so the track reverses again and again. Where it does, the rows are shared among several tracks. A
 track is believed only if it keeps to one side of another, which stray fixes do not, and if no single vehicle could have
-made both. The rules are our own.
+made both. A clock that steps back makes two tracks too, but the second begins where the first ends. The rules are our
+own.
 """
 
 from collections.abc import Iterator
+from itertools import permutations
 
 import numpy as np
 
@@ -30,26 +32,61 @@ REVERSAL_SHARE = 0.6
 LEAST_DRIVE_M = 500.0
 MINUTE_MS = 60_000
 
+# Two tracks are one vehicle's, whose clock stepped back, if one takes over from the other.
+LONGEST_CLOCK_STEP_MS = 900_000
+LEAST_ROWS_AFTER = 3  # of the second track, after the first has ended
+HANDOVER_STEPS = 2.0  # the second begins within this many of their steps of where the first ends
+HEADING_ROWS = 5  # at the end of each track show which way it goes
+LEAST_HEADING_M = 15.0  # a shorter way may be noise
+OVERLAP = -1  # in place of a vehicle, for a row whose time the clock showed again after it stepped back
+
 
 def number_vehicles(time_ms: Array, xyz: Array) -> Array:
-    """Return which vehicle each row of one id's day is from, counted from 0. The rows are in order of time.
+    """Return which vehicle each row of one id's day is from, counted from 0, or OVERLAP. The rows are in order of time.
 
     Example:
-        is_shared = number_vehicles(time_ms, xyz).any()
+        is_shared = number_vehicles(time_ms, xyz).max() > 0
     """
     is_reversal = find_reversals(np.array([0, len(time_ms)]), time_ms, xyz)
     vehicle = np.zeros(len(time_ms), np.int64)
     if is_reversal.sum() < LEAST_REVERSALS:
         return vehicle
+    is_overlap = np.zeros(len(time_ms), bool)
     for rows in _episodes(time_ms, is_reversal):
         track = _believed_tracks(time_ms[rows], xyz[rows], is_reversal[rows])
+        track, is_overlap[rows] = _join_clock_steps(track, time_ms[rows], xyz[rows])
         # The vehicle that reported before the episode keeps its number, and the last one in it goes on after it.
         _, first_rows, track = np.unique(track, return_index=True, return_inverse=True)
         going_on = vehicle[rows.start]
         numbers = np.array([going_on, *(number for number in range(MOST_TRACKS) if number != going_on)])
         vehicle[rows] = numbers[first_rows.argsort().argsort()][track]
         vehicle[rows.stop :] = vehicle[rows.stop - 1]
-    return vehicle
+    return np.where(is_overlap, OVERLAP, vehicle)
+
+
+def _join_clock_steps(track: Array, time_ms: Array, xyz: Array) -> tuple[Array, Array]:
+    """Join each track to the one that takes over from it. Return the tracks, and the earlier rows of each overlap."""
+    joined = track.copy()
+    is_overlap = np.zeros(len(track), bool)
+    for earlier, later in permutations([np.flatnonzero(track == number) for number in np.unique(track)], 2):
+        if _takes_over(later, earlier, time_ms, xyz):
+            joined[joined == joined[later[0]]] = joined[earlier[0]]
+            is_overlap[earlier] |= time_ms[earlier] >= time_ms[later[0]]
+    return joined, is_overlap
+
+
+def _takes_over(later: Array, earlier: Array, time_ms: Array, xyz: Array) -> bool:
+    """Whether a track begins where another ends, only a little too soon, and goes on after it."""
+    overlap_ms = time_ms[earlier[-1]] - time_ms[later[0]]
+    if not 0 <= overlap_ms <= LONGEST_CLOCK_STEP_MS or (later > earlier[-1]).sum() < LEAST_ROWS_AFTER:
+        return False
+    way_there = xyz[earlier[-1]] - xyz[earlier[-HEADING_ROWS:][0]]
+    way_on = xyz[later[:HEADING_ROWS][-1]] - xyz[later[0]]
+    if way_there @ way_on < -(LEAST_HEADING_M**2):
+        return False  # an oncoming vehicle may well start where the other one ends
+    rows = np.append(earlier[-2:], later[:2])
+    last_m, between_m, first_m = metres(xyz, rows[1:], rows[:-1])
+    return bool(between_m <= LEAST_LEG_M + HANDOVER_STEPS * max(last_m, first_m))
 
 
 def _episodes(time_ms: Array, is_reversal: Array) -> Iterator[slice]:

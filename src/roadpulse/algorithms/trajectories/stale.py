@@ -1,8 +1,8 @@
 """Find the stale rows of a feed that is polled faster than it updates, and estimate when each position was taken.
 
 Such a feed repeats positions in a steady rhythm while the vehicle drives, and a row bears the time of the poll. A
-vehicle that halts repeats its position too, but now and then, and after a leg in which it slowed. The rules are our
-own.
+vehicle that halts repeats its position too, but now and then, and after a leg in which it slowed. A bus halts in a
+rhythm as well, so the day as a whole must bear the rhythm out. The rules are our own.
 """
 
 from typing import NamedTuple
@@ -28,6 +28,14 @@ FULL_STEP_SHARE = 0.85  # the steps beside the hops are this share of the mean s
 SHORTEST_STEP_SHARE = 0.5  # of the longest
 MOST_MIXED_ROWS = 4  # in a hop, where other positions have one
 STALE_SHARE = 1 / 4  # a day is stale if this share of its hops are in a rhythm, beyond those of chance
+
+# A bus is seen once on the way between most of its stops. Its steps are uneven, and its halts keep no clock.
+REPEATED_SHARE = 3 / 4  # a feed repeats more than this share of its positions,
+STEADY_SHARE = 3 / 4  # or else this share of its hops are in a rhythm, and either its clock or its steps are steady
+EVEN_STEPS = 0.15  # the mean difference between successive steps, as a share of their sum
+BROKEN_STEPS = 0.33  # likewise; steps that differ more are cut by halts, and fit a clock only by chance
+CLOCKED_SHARE = 0.6  # of the updates must lie in runs that are long enough to show a clock
+LASTING_HOPS = 12  # a rhythm of so many is judged without the rest of its day, on which the feed may have been fresh
 
 CLOCK_UPDATES = 13  # the device's clock is fitted to this many updates around each
 CLOCK_ERROR_POLLS = 0.33  # if the clock is steady, the polls alone give a root mean square error of 0.29
@@ -66,11 +74,41 @@ def find_feeds(holds: Holds) -> dict[int, Feed]:
     feeds = {}
     for day, own in zip(days.tolist(), np.split(rhythms, first_rhythms)[1:], strict=True):
         by_chance = min(RHYTHM_HOPS, hops_by_day[day] - RHYTHM_HOPS)  # among many halts, a few may look like one
-        if len(np.unique(own)) >= by_chance + STALE_SHARE * hops_by_day[day]:
-            updates = np.unique(np.concatenate([np.arange(rhythm[0], rhythm[-1]) for rhythm in own]))
-            polls = (holds.last - holds.first + 1)[updates].sum()
-            feeds[day] = Feed(holds.period_s[updates].mean(), holds.period_s[updates].sum() / polls)
+        in_rhythm = len(np.unique(own))
+        if in_rhythm < by_chance + STALE_SHARE * hops_by_day[day]:
+            continue
+        updates = np.unique(np.concatenate([np.arange(rhythm[0], rhythm[-1]) for rhythm in own]))
+        polls = (holds.last - holds.first + 1)[updates].sum()
+        feed = Feed(holds.period_s[updates].mean(), holds.period_s[updates].sum() / polls)
+        is_lasting = in_rhythm >= LASTING_HOPS
+        start, end = (own.min(), own.max() + 1) if is_lasting else np.searchsorted(holds.day, [day, day + 1])
+        driven = start + np.flatnonzero(is_driving[start:end])
+        mostly_repeats = np.mean(holds.last[driven] > holds.first[driven]) > REPEATED_SHARE
+        if mostly_repeats or (in_rhythm >= STEADY_SHARE * hops_by_day[day] and _is_steady(feed, holds, driven)):
+            feeds[day] = feed
     return feeds
+
+
+def _is_steady(feed: Feed, holds: Holds, driven: Array) -> bool:
+    """Whether the holds in `driven`, taken as the feed's updates, come in even steps or by a steady clock."""
+    updates = driven[holds.period_s[driven] <= feed.longest_period_s]
+    followed = updates[holds.period_s[updates + 1] <= feed.longest_period_s]  # also by a step too short for driving
+    step_m, next_m = holds.step_m[followed], holds.step_m[followed + 1]
+    unevenness = np.mean(abs(step_m - next_m) / (step_m + next_m)) if len(followed) else np.inf
+    if unevenness <= EVEN_STEPS:
+        return True
+    if unevenness > BROKEN_STEPS:
+        return False
+    runs = np.split(updates, np.flatnonzero(np.diff(updates) > 1) + 1)
+    seen_s = [np.cumsum(holds.period_s[run]) for run in runs if len(run) >= CLOCK_UPDATES]
+    if sum(map(len, seen_s)) < CLOCKED_SHARE * len(updates):
+        return False
+    return _fits_clock(np.concatenate([_by_steady_clock(seconds) - seconds for seconds in seen_s]), feed)
+
+
+def _fits_clock(errors_s: Array, feed: Feed) -> bool:
+    """Whether the lag of the polls explains how far the times are from those of a steady clock."""
+    return bool(np.sqrt(np.mean(errors_s**2)) <= CLOCK_ERROR_POLLS * feed.poll_s)
 
 
 def _is_rhythm(windows: Array, holds: Holds, is_driving: Array) -> Array:
@@ -137,7 +175,7 @@ def _taken_s(seen_s: Array, step_m: Array, feed: Feed, is_opening: bool) -> Arra
     skipped = int(is_opening)
     known_s = seen_s[skipped:]
     taken_s = _by_steady_clock(known_s)
-    if np.sqrt(np.mean((taken_s - known_s) ** 2)) <= CLOCK_ERROR_POLLS * feed.poll_s:
+    if _fits_clock(taken_s - known_s, feed):
         first_leg_s = feed.update_s
     else:
         taken_s = _by_steady_speed(known_s, step_m[skipped:], feed.poll_s)

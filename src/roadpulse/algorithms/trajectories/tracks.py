@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadpulse.algorithms.trajectories.cleaning import FROZEN, GHOST, KEPT, SAME_PLACE, STALE, clean_days
+from roadpulse.algorithms.trajectories.cleaning import FROZEN, GHOST, KEPT, SAME_PLACE, SAME_TIME, STALE, clean_days
 from roadpulse.algorithms.trajectories.frozen import find_frozen
 from roadpulse.algorithms.trajectories.ghosts import find_ghosts
 from roadpulse.algorithms.trajectories.holds import find_holds
 from roadpulse.algorithms.trajectories.reversals import find_reversals
-from roadpulse.algorithms.trajectories.shared_ids import number_vehicles
+from roadpulse.algorithms.trajectories.shared_ids import OVERLAP, number_vehicles
 from roadpulse.algorithms.trajectories.stale import find_feeds, thin_feed
 from roadpulse.core.compiled import Array
 
@@ -41,12 +41,12 @@ def clean_tracks(day_first: Array, time_ms: Array, xyz: Array) -> Tracks:
     """
     is_ghost, vehicle = _untangle(day_first, time_ms, xyz)
     id_day = np.repeat(np.arange(len(day_first) - 1), np.diff(day_first))
-    row = np.flatnonzero(~is_ghost)
+    row = np.flatnonzero(~is_ghost & (vehicle != OVERLAP))
     if vehicle.any():
         row = row[np.lexsort((vehicle[row], id_day[row]))]
     is_first = (np.diff(id_day[row], prepend=-1) != 0) | (np.diff(vehicle[row], prepend=-1) != 0)
 
-    verdict = np.full(len(time_ms), GHOST, np.uint8)
+    verdict = np.where(is_ghost, GHOST, SAME_TIME).astype(np.uint8)
     first = np.append(np.flatnonzero(is_first), len(row))
     verdict[row], gap_s, pace_s = clean_days(first, time_ms[row], xyz[row])
     tracks = Tracks(verdict, row, np.cumsum(is_first) - 1, vehicle[row], time_ms[row], gap_s, pace_s)
@@ -65,7 +65,7 @@ def _untangle(day_first: Array, time_ms: Array, xyz: Array) -> tuple[Array, Arra
         is_ghost[rows] = find_ghosts(time_ms[rows], xyz[rows])
         others = rows[~is_ghost[rows]]
         vehicle[others] = number_vehicles(time_ms[others], xyz[others])
-        if vehicle[rows].any() and is_ghost[rows].any():
+        if vehicle[rows].max() > 0 and is_ghost[rows].any():
             # While one vehicle drives, another that halts looks like a ghost. So each is judged again alone.
             vehicle[rows] = number_vehicles(time_ms[rows], xyz[rows])
             for number in np.unique(vehicle[rows]):

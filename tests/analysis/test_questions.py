@@ -11,7 +11,7 @@ from builders import HOSTILE, Sketch, degrees, drive, joined, log
 from servers import shared
 
 WEST, EAST = (tuple(np.ravel(degrees([point]))) for point in ((0, 0), (1500, 0)))
-DUG_UP = "Kaivokatu"
+DUG_UP = "Unioninkatu"  # the busiest street
 
 
 @pytest.fixture(scope="module")

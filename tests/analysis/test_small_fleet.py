@@ -27,7 +27,10 @@ def vans(spark, tmp_path_factory):
     sketch.way(RING_ROAD, (500, 0), (1000, 0), (1500, 0), ref="IC 23;A 20", name__en="Inner Ring", source__ref="survey")
     sketch.way("Rua de São João", (1000, 0), (1000, 900)).way("Rua Nova", (2300, 0), (3000, 0))
     fast = [drive((0, 0), (3000, 0), kmh=90, every=4, at=3600 * hour) for hour in (2, 3, 26, 27)]
-    trips = [drive((0, 0), (1500, 0), kmh=5), *fast, drive((500, 40), (0, 40), at=9000)]
+    # Without a drive into it and out of it, a crawl would be a walk.
+    crawl = drive((-400, 0), (0, 0), at=-40)[:-1] + drive((0, 0), (1500, 0), kmh=5)[:-1]
+    crawl += drive((1500, 0), (1900, 0), at=1080)
+    trips = [crawl, *fast, drive((500, 40), (0, 40), at=9000)]
     joined([log(trip, van) for van in ("one", "two") for trip in trips]).to_csv(folder / "log.csv", index=False)
     options = {"sharing": "free-flow", "quiet": True}
     return roadpulse.run(folder / "log.csv", map=sketch.save(folder / "map.osm"), store=folder / "store", **options)

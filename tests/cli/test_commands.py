@@ -44,8 +44,8 @@ def test_a_store_opens_in_pandas_duckdb_and_geopandas(fleet, spark):
     store = fleet / "store"
     assert str(pd.read_parquet(store / "traversals").enter.dt.tz) == "UTC"
     metres = (
-        duckdb.sql(f"select sum(distance_m) from '{store}/{t}/*.parquet'").fetchall()[0][0]
-        for t in ("traversals", "segment_times")
+        duckdb.sql(f"select sum(distance_m) from '{store}/{table}/*.parquet' where {rows}").fetchall()[0][0]
+        for table, rows in (("traversals", "timed"), ("segment_times", "true"))
     )
     assert next(metres) == pytest.approx(next(metres))
     segments = roadpulse.read_segments(store)
@@ -67,8 +67,10 @@ def test_the_scripts_one_at_a_time_give_what_run_gives_and_keep_to_their_tables(
             runpy.run_path(JOBS / f"{job}.py", run_name="__main__")
     assert_same_tables(in_folder(fleet / "store"), in_folder(tmp_path))
     for stage in STAGES:
-        assert read[stage.name] <= {*stage.inputs, *stage.outputs}
-        assert written[stage.name] == set(stage.outputs) - {"segment_readings", "channel_measures"}
+        # The map came after the tours, so `route` cut them again.
+        outputs = {*stage.outputs, *(TOURS.outputs if stage == ROUTE else ())}
+        assert read[stage.name] <= {*stage.inputs, *outputs}
+        assert written[stage.name] == outputs - {"segment_readings", "channel_measures"}
 
 
 def scatter(log_file, folder):

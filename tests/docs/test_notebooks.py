@@ -14,7 +14,7 @@ CHECKS = {
     "1-stages": "speeds = [own['km/h'] for own in effects.values()]; assert speeds == sorted(speeds, reverse=True)",
     "2-one-tour": "assert passes.fixes.sum() > 20",
     "3-jam-or-parked": "assert (jams.end.dt.round('2min').dt.strftime('%H:%M') == '10:20').sum() >= 3 <= len(places)",
-    "4-before-and-after": "assert found['name'].mode()[0] == bottlenecks.street[0] == 'Kaivokatu'",
+    "4-before-and-after": "assert found['name'].mode()[0] == bottlenecks.street[0] == 'Unioninkatu'",
 }
 
 

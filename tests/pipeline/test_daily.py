@@ -105,7 +105,7 @@ def test_settings_stay_and_redo_only_the_stages_that_depend_on_them(days, tmp_pa
     assert redone(free_flow="limit") == ["measure"]
     assert redone(bin_width="1d", no_report=True) == ["pivot"]
     newer_map = street(maxspeed="50").save(tmp_path / "map.osm")
-    assert redone(map=newer_map, no_report=True) == ["roads", "route", "pivot"]
+    assert redone(map=newer_map, no_report=True) == ["roads", "tours", "route", "pivot"]
     assert redone(tour_gap="20min") == ["tours", "route", "pivot", "measure"]
 
     plain = roadpulse.run(days, store=store, quiet=True)

@@ -156,7 +156,7 @@ def test_the_servers_answer_what_kibanas_layers_ask(export, opensearch, fleet, t
             ]
             asked.append(ask(opensearch, f"{index}/_count", {"query": {"bool": {"filter": filters}}})["count"])
     times, periods = (
-        pd.read_parquet(fleet / "store" / t).query("vehicles >= 3") for t in ("segment_times", "measures")
+        pd.read_parquet(fleet / "store" / t).query("anonymity >= 3") for t in ("segment_times", "measures")
     )
     assert asked[:3] == [len(periods.query("period == 'day' and days == 'all'")), len(times), times.passes.sum()]
     assert asked[3] > 0

@@ -59,7 +59,7 @@ def add_device_routes(app: FastAPI, watcher: VersionWatcher) -> None:
             raise SettingsError("The body must be an object, or an array of them.")
         if len(content) > LARGEST_BATCH:
             raise TooLargeError(f"A batch may hold up to {LARGEST_BATCH:,} objects.")
-        reader = MessageReader("http", message_options(watcher.settings, watcher.manifest))
+        reader = MessageReader("http", message_options(watcher.given_settings, watcher.manifest))
         messages = [] if content == [] else [Message(body)]
         batch = reader.read(messages)
         watcher.store.require_live().inbox.post(batch)

@@ -49,6 +49,7 @@ SAME_ROAD_M = 30.0  # sideways
 SAME_HEADING_COSINE = 0.5  # 60 degrees
 MARGIN_MS = 30_000  # the start and end of a halt are uncertain by this much
 LEAST_PEERS = 2  # the other vehicles that make a queue
+LEAST_RELEASED = 4  # the other vehicles that must leave with it to show a jam even at a stand
 LEAST_SPARSE_PEERS = 4  # the same, for a device that reports less often than RESOLVING_PACE_S
 
 # A stand is a spot where halts begin in at least LEAST_STAND_SLOTS quarter hours, within the window before and after.
@@ -101,7 +102,9 @@ def _judge_halts(halts: Array, moves: Array, halt_m: Array, move_m: Array, from_
         first = np.searchsorted(halt_m, halt_m[row] - QUEUE_M)
         end = np.searchsorted(halt_m, halt_m[row] + QUEUE_M)
         near_halts = halts[first:end]
-        if _is_queued(halt, near_halts, peers) and not _is_at_stand(halt, near_halts):
+        if not _is_queued(halt, near_halts, peers):
+            continue
+        if _is_released_together(halt, near_halts) or not _is_at_stand(halt, near_halts):
             first = np.searchsorted(move_m, halt_m[row] - move_reach_m)
             end = np.searchsorted(move_m, halt_m[row] + move_reach_m)
             is_jam[row] = not _is_passed(halt, moves[first:end])
@@ -125,6 +128,18 @@ def _is_queued(halt: Record, others: Array, peers: Array) -> bool:
             count += 1
     needed = LEAST_PEERS if halt["pace_s"] <= RESOLVING_PACE_S else LEAST_SPARSE_PEERS
     return count >= needed or halt["kind"] == HELD
+
+
+@lean_kernel
+def _is_released_together(halt: Record, others: Array) -> bool:
+    """Whether most of a long line left at the same moment, as after a blockage. A stand empties one by one."""
+    in_line = 0
+    together = 0
+    for other in others:
+        if _stood_in_line(halt, other):
+            in_line += 1
+            together += abs(other["end_ms"] - halt["end_ms"]) <= MARGIN_MS
+    return together >= LEAST_RELEASED and 2 * together > in_line and halt["pace_s"] <= RESOLVING_PACE_S
 
 
 @lean_kernel

@@ -1,10 +1,14 @@
 from datetime import date
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import roadpulse
+from roadpulse.analysis import compare
+from roadpulse.core.settings import Settings
+from roadpulse.core.window import Window
 from roadpulse.demo import HELSINKI, Incident, generate_fleet
 
 from builders import HOSTILE, Sketch, degrees, drive, joined, log
@@ -116,6 +120,17 @@ def test_the_comparison_is_quiet_on_two_like_days(town, command):
     assert (changes.p_value.notna().sum() > 300, changes.significant.sum()) == (True, 0)
     assert "share a day" in command("compare", "2024-03-05..2024-03-06", "2024-03-06", "--store", town).error
     assert "no passes" in command("compare", "2024-03-01", "2024-03-06", "--store", town).error
+
+
+@pytest.mark.parametrize(("min_vehicles", "is_withheld"), [(3, True), (1, False)])
+def test_a_range_that_leaves_the_measured_dates_gives_its_change_but_no_sums(min_vehicles, is_withheld):
+    days = [date(2024, 3, day) for day in (5, 6, 7)]
+    study = SimpleNamespace(
+        zone="UTC", window=Window.of(days[1], None, "UTC"), settings=Settings(min_vehicles=min_vehicles)
+    )
+    changes = pd.DataFrame({name: [5] for name in ("segment_id", "change", *compare.SUMS)})
+    shown = compare._without_revealing_sums(study, None, changes, [days[:2], days[2:] * 2], "all", "day")
+    assert (shown[compare.SUMS].isna().iloc[0].tolist(), shown.change[0]) == ([is_withheld] * 4, 5)
 
 
 def test_stands_terminals_and_a_drivers_home(spark, cut_in_spark, collect):

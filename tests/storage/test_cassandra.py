@@ -152,6 +152,9 @@ def test_an_own_table_is_an_input_and_only_its_new_rows_are_added(spark, cassand
     raw = pd.read_parquet("out/raw").sort_values("time")
     assert (raw.time.tolist(), set(raw.vehicle_id)) == (rows.time.tolist(), {"7"})
     assert raw.lon.tolist() == pytest.approx(rows.lon.tolist(), abs=1e-9)
+    command("readmit", "--from", "2024-03-01", "--store", "out")  # which makes the table outdated, as an upgrade does
+    assert "16 from 1" in command("ingest", table, *options).out
+    assert (sorted(pd.read_parquet("out/raw").time), roadpulse.sources("out").rows.tolist()) == (list(rows.time), [16])
     assert "no longer gives 1 of those rows" in command("ingest", table, *options, "--channels", "n").error
     assert "is not a store and has a table raw" in command("ingest", "log.csv", "--store", f"{cassandra}/own").error
 

@@ -13,8 +13,10 @@ import pytest
 
 import roadpulse
 from roadpulse.core.days import EVERY_DAY
+from roadpulse.core.errors import StoreError
 from roadpulse.core.settings import Settings
 from roadpulse.publish.summary import RunRecord, summarise
+from roadpulse.publish.versions import roll_back
 from roadpulse.server.watcher import VersionWatcher
 from roadpulse.storage.cassandra.row_versions import Commit
 from roadpulse.storage.formats import FORMAT, manifest_from_document
@@ -86,6 +88,8 @@ def test_it_gives_its_answers_and_takes_another_day(spark, store, tmp_path):
     pd.testing.assert_frame_equal(traversals[~is_new].reset_index(drop=True)[driven], earlier[driven])
     assert traversals[is_new].distance_m.sum() == pytest.approx(3 * (1450 + 1450 + 1500), rel=0.001)
     assert served(store)["version"] == 4
+    with opened(store) as upgraded, pytest.raises(StoreError, match="worked out by subtraction"):
+        roll_back(upgraded, None)
 
 
 def test_reading_changes_nothing_and_the_first_commit_changes_only_the_manifest(tmp_path):

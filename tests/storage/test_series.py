@@ -16,8 +16,9 @@ from roadpulse.core.progress import Progress
 from roadpulse.core.schemas import SERIES
 from roadpulse.core.settings import Settings
 from roadpulse.core.spans import ALL_TIME
-from roadpulse.pipeline.rollup import roll_up, trim_expired_day
+from roadpulse.pipeline.rollup import roll_up
 from roadpulse.pipeline.run import Run
+from roadpulse.readers.forgotten import Forgotten, digest
 from roadpulse.storage import series_changes
 from roadpulse.storage.cassandra import leases
 from roadpulse.storage.cassandra.series import CassandraSeries
@@ -164,7 +165,7 @@ def test_forgetting_the_past_trims_the_sums_of_a_day_that_has_expired(store):
     store.add(readings(1))
     roll_up(store.live.series, timedelta(30), None)
     before = pd.Timestamp("2024-03-30 23:00Z")
-    trim_expired_day(store.live.series, before.value // 10**6)
+    series_changes.trim_expired_day(store.live.series, before.value // 10**6)
     store.live.series.remove(before_ms=before.value // 10**6)
     check_buckets(store, readings(1).query("time >= @before"), ("1h", "1D"), ["UTC"])
     series = Series(store.live.series, "UTC", {})
@@ -205,6 +206,17 @@ def test_a_runs_readings_count_once_it_has_committed_however_it_ends(store, eith
     with Run(Settings(store=either), Progress(quiet=True)) as next_run:
         next_run.hold_store()
     assert (store.live.staged_readings.names(), bool(store.manifest(pin=False).series_change)) == ([], False)
+
+
+def test_a_forget_that_dies_after_its_commit_is_finished_by_the_next_reader(store, either):
+    store.add(readings(1))
+    with store.writing():
+        manifest = store.manifest()
+        manifest.series_change.forgotten = Forgotten(frozenset({digest("a")}))
+        store.commit(manifest)
+    with roadpulse.series(either) as series:
+        same(series.range(), readings(1).query("device_id != 'a'"), [*KEYS, "time", "value"])
+    assert not store.manifest(pin=False).series_change
 
 
 def test_a_file_that_has_grown_does_not_repeat_what_has_expired(spark, tmp_path, monkeypatch):

@@ -63,15 +63,19 @@ def _without_revealing_sums(
     study: Study, spark: SparkSession, changes: gpd.GeoDataFrame, ranges: list[Dates], days: str, period: str
 ) -> gpd.GeoDataFrame:
     """The ranges' passes and speeds could be subtracted from published cells. A ratio of two paces cannot."""
-    is_revealing = pd.Series(False, changes.index)
-    if study.settings.min_vehicles > 1:
+    windows = [Window.between(*dates, study.zone) for dates in ranges]
+    measured = study.window
+    # The rule is checked on the measured passes alone, so it cannot vouch for sums that hold others too.
+    is_unchecked = measured and any(window.start < measured.start or window.end > measured.end for window in windows)
+    is_revealing = pd.Series(study.settings.min_vehicles > 1, changes.index)
+    if study.settings.min_vehicles > 1 and not is_unchecked:
         bin_minutes = study.manifest.require(PIVOT).parameters.bin_width // timedelta(minutes=1)
         revealing = revealing_segments(
             study.store.tables.read_window(spark, "traversals", study.window),
             study.clock._replace(bin_minutes=bin_minutes),
             study.cells,
             Cell(days, period, study.slots_of(days, period)),
-            [Window.between(*dates, study.zone) for dates in ranges],
+            windows,
             study.settings.min_vehicles,
         )
         is_revealing = changes.segment_id.isin(to_pandas(revealing).segment_id)

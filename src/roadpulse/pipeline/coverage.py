@@ -21,13 +21,12 @@ class DayRows(NamedTuple):
     day: int
     rows: int
     span: Span
-    mean_ms: float
     checksum: int = 0  # of all that the rows say, whatever their order and their source
 
     @classmethod
     def of(cls, row: Row) -> "DayRows":
         """From a row that `sum_by_day` gave."""
-        return cls(row.day, row.rows, Span(row.first_ms, row.last_ms), row.mean_ms, int(row.checksum))
+        return cls(row.day, row.rows, Span(row.first_ms, row.last_ms), int(row.checksum))
 
 
 def sum_by_day(rows: DataFrame, *keys: str, with_checksum: bool = False) -> list[Row]:
@@ -37,7 +36,6 @@ def sum_by_day(rows: DataFrame, *keys: str, with_checksum: bool = False) -> list
         F.count("*").alias("rows"),
         F.min(time_ms).alias("first_ms"),
         F.max(time_ms).alias("last_ms"),
-        F.avg(time_ms).alias("mean_ms"),
         (F.sum(_content_hash()) if with_checksum else F.lit(0)).alias("checksum"),
     )
     return sums.collect()
@@ -68,20 +66,17 @@ def extent_of(days: Iterable[DayRows]) -> Span | None:
 
 
 def without_strays(days: Sequence[DayRows]) -> list[DayRows]:
-    """The days of a file, but for a few rows that lie more than a day before all the others.
+    """The days of a file, but for a few rows that lie more than a day before or after all the others.
 
     One wrong date in an export of the last week must not make it cover, and so replace, all the weeks before.
 
-    >>> week = [DayRows(day, 500, Span(day * DAY_MS, day * DAY_MS + 5), 0) for day in range(100, 107)]
-    >>> without_strays([DayRows(3, 1, Span(3 * DAY_MS, 3 * DAY_MS), 0), *week]) == week
+    >>> week = [DayRows(day, 500, Span(day * DAY_MS, day * DAY_MS + 5)) for day in range(100, 107)]
+    >>> without_strays([DayRows(3, 1, Span(3 * DAY_MS, 3 * DAY_MS)), *week]) == week
     True
     """
     days = sorted(days, key=lambda day: day.span)
-    most_strays = STRAY_SHARE * count_of(days)
-    start = 0
-    for place in range(1, len(days)):
-        if count_of(days[:place]) > max(most_strays, 1):
-            break
-        if days[place].span.first_ms - days[place - 1].span.last_ms > DAY_MS:
-            start = place
-    return days[start:]
+    most_strays = max(STRAY_SHARE * count_of(days), 1)
+    gaps = [at for at in range(1, len(days)) if days[at].span.first_ms - days[at - 1].span.last_ms > DAY_MS]
+    start = max((at for at in gaps if count_of(days[:at]) <= most_strays), default=0)
+    end = min((at for at in gaps if at > start and count_of(days[at:]) <= most_strays), default=len(days))
+    return days[start:end]

@@ -21,9 +21,8 @@ from roadpulse.core.vehicles import NUMBER_SUFFIX
 from roadpulse.core.window import Window
 from roadpulse.pipeline.coverage import DayRows, count_of, extent_of, sum_by_day
 from roadpulse.pipeline.ingesting import count_rows, write_sources
-from roadpulse.pipeline.reading_rows import count_readings_only
+from roadpulse.pipeline.reading_rows import count_readings_only, stored_readings
 from roadpulse.pipeline.removing import take_out_rows
-from roadpulse.pipeline.rollup import trim_expired_day
 from roadpulse.pipeline.run import Run
 from roadpulse.pipeline.sources import StoredSources, read_sources
 from roadpulse.publish.summary import Summary
@@ -54,9 +53,9 @@ def forget(
 
     summary = take_out_rows(take_out, replace(settings, rebuild=bool(vehicles)), progress, spark)
     with closing(open_store(settings)) as store:
-        # Listeners went on storing readings while the stages ran. Only the commit has told them to leave these out.
+        # A listener may have stored more readings before it saw the commit, which tells it to leave these out.
         if store.live:
-            store.live.series.remove(vehicles, Forgotten.of(store.manifest(pin=False).forgets).before_ms)
+            store.live.series.remove(vehicles, store.manifest(pin=False).forgets[-1].before_ms)
     return summary
 
 
@@ -121,8 +120,8 @@ def _remove_rows(run: Run, vehicles: Sequence[str], before: date | None) -> int:
     removed = fixes_and_rejects_before - _count_stored(run)
 
     if live := run.store.live:
-        trim_expired_day(live.series, forgotten.before_ms)
-        removed += live.series.remove(vehicles, forgotten.before_ms)
+        manifest.series_change.forgotten = forgotten
+        removed += sum(map(len, stored_readings(live.series, vehicles, forgotten.before_ms)))
     return removed
 
 

@@ -2,12 +2,13 @@
 
 A file that the store has is skipped, and a table that it has adds only its new rows. A file that has changed replaces
 rows of its earlier versions; see `replacing`. A source that is given other read options, or that an earlier version of
-this stage read, is read again and replaces all of its rows.
+this stage read, is read again and replaces all of its rows. Only a table that is merely out of date keeps the rows that
+it no longer gives.
 """
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import fields
 
 from pyspark.sql import DataFrame
@@ -15,13 +16,13 @@ from pyspark.sql import functions as F
 
 from roadpulse.core.days import EVERY_DAY, DaySelection, describe_days
 from roadpulse.core.errors import InputError
-from roadpulse.core.spans import span_of
+from roadpulse.core.spans import Span, span_of
 from roadpulse.core.stage_results import IngestResult
 from roadpulse.core.stages import INGEST, Parameters
-from roadpulse.pipeline.coverage import DayRows, count_of, days_by_source, extent_of
+from roadpulse.pipeline.coverage import count_of, days_by_source, extent_of
 from roadpulse.pipeline.intake import Intake
 from roadpulse.pipeline.recognising import KnownSources
-from roadpulse.pipeline.replacing import Replacement, plan_replacement, superseded
+from roadpulse.pipeline.replacing import NewRows, Replacement, plan_replacement, superseded
 from roadpulse.pipeline.run import Run
 from roadpulse.pipeline.series import add_readings, remove_readings
 from roadpulse.pipeline.sources import StoredSource, StoredSources, as_table, count_names, read_sources
@@ -31,7 +32,7 @@ from roadpulse.readers.rows import FORGOTTEN, KEPT, READINGS_ONLY
 from roadpulse.stages.ingest import Ingested
 
 log = logging.getLogger(__name__)
-Days = Mapping[int, Sequence[DayRows]]  # by source_id
+OUT_OF_DATE = "stored rows are out of date"
 
 
 def known_sources(run: Run) -> KnownSources:
@@ -110,9 +111,10 @@ def _store(run: Run, intake: Intake, ingested: Ingested) -> DaySelection:
 
     raw_days = days_by_source(raw, with_checksum=bool(replaced_by))
     reading_days = days_by_source(ingested.readings) if intake.channels else {}
-    all_days = {s.source_id: [*raw_days[s.source_id], *reading_days.get(s.source_id, ())] for s in intake.sources}
+    new = NewRows(raw, ingested.readings, raw_days, reading_days)
     new_rows = [day for days in raw_days.values() for day in days]
-    replacement = plan_replacement(run, replaced_by, raw, ingested.readings, all_days)
+    unchanged = {source.source_id for source in intake.sources if _why_read_again(intake, source) == {OUT_OF_DATE}}
+    replacement = plan_replacement(run, replaced_by, new, unchanged - {file.source_id for file in intake.files})
     days = replacement.changed_days(new_rows) if run.manifest.state(INGEST) else EVERY_DAY
 
     _write_raw(run, raw, {day.day for day in new_rows}, replacement)
@@ -121,7 +123,7 @@ def _store(run: Run, intake: Intake, ingested: Ingested) -> DaySelection:
         run.write("rejects", others.unionByName(rejects))
     else:
         run.write("rejects", rejects, append=True)
-    sources = _sources_after(intake, ingested, replaced_by, replacement, raw_days, all_days)
+    sources = _sources_after(intake, ingested, replaced_by, replacement, new)
     write_sources(run, sources)
 
     before = run.manifest.ingested
@@ -133,7 +135,11 @@ def _store(run: Run, intake: Intake, ingested: Ingested) -> DaySelection:
     outdated = (set(known.outdated) & sources.keys()) - replaced_by.keys()
     result = IngestResult(sources=count_names(sources), rows=counts, outdated_sources=outdated)
     run.manifest.record(INGEST, Parameters(), result, days)
-    _store_readings(run, intake, ingested, replacement, days, has_new=bool(reading_days))
+    spans = replacement.spans_of_readings()
+    if run.manifest.forgets:  # what store format 1 took in after a `forget` would not be added again
+        spans = {key: span for key, span in spans.items() if key not in unchanged}
+    _store_readings(run, intake, ingested, spans, days, has_new=bool(reading_days))
+    _note_shared_readings(run, intake, replacement, sources)
     _tell_of_changed_files(run, intake, replacement)
     return days
 
@@ -147,9 +153,9 @@ def _write_raw(run: Run, raw: DataFrame, new_days: set[int], replacement: Replac
 
 
 def _store_readings(
-    run: Run, intake: Intake, ingested: Ingested, replacement: Replacement, days: DaySelection, *, has_new: bool
+    run: Run, intake: Intake, ingested: Ingested, spans: Mapping[int, Span], days: DaySelection, *, has_new: bool
 ) -> None:
-    if spans := replacement.spans_of_readings():
+    if spans:
         remove_readings(run, spans)
     if has_new:
         run.manifest.add_channels(intake.channels)
@@ -157,6 +163,29 @@ def _store_readings(
     has_road_readings = has_new and ingested.rows.get(KEPT)
     if has_road_readings or (spans and run.manifest.has_road_readings):
         run.manifest.note_road_readings(days)
+
+
+def _note_shared_readings(run: Run, intake: Intake, replacement: Replacement, sources: StoredSources) -> None:
+    """Sources that this run has not read may have shared the readings that it takes from a changed one."""
+    read = {source.source_id: source for source in intake.sources}
+    spans = replacement.spans_of_readings()
+    changed = (
+        old.span
+        for old, new_id, _ in replacement.claims
+        if old.source_id in spans and not intake.known.is_kept_whole(old, read[new_id], intake.options_of(read[new_id]))
+    )
+    if others := {key: source for key, source in sources.items() if key not in read and source.options.channels}:
+        ask_to_read_again(run, sources, KnownSources(others).with_readings_in(span_of(changed)))
+
+
+def ask_to_read_again(run: Run, sources: StoredSources, sharing: Collection[int]) -> None:
+    """Have the sources that may have lost shared readings read again when they are next given, and say so."""
+    if sharing:
+        run.manifest.ingested.outdated_sources |= set(sharing)
+        run.progress.tell(
+            f"{len(sharing):,} other sources, such as {min(sources[key].path for key in sharing)}, may hold some of "
+            "the readings that were taken out. Give them to `roadpulse run` again to bring those back."
+        )
 
 
 def _versions_to_replace(run: Run, intake: Intake, ingested: Ingested) -> dict[int, list[StoredSource]]:
@@ -171,7 +200,8 @@ def _versions_to_replace(run: Run, intake: Intake, ingested: Ingested) -> dict[i
             replaced_by[file.source_id] = own + earlier
     for table in intake.tables:
         if changes := changes_by_source[table.source.source_id]:
-            _refuse_to_lose_rows(run, table.source, ingested.raw, ", ".join(sorted(changes)))
+            if other_options := changes - {OUT_OF_DATE}:
+                _refuse_to_lose_rows(run, table.source, ingested.raw, ", ".join(sorted(other_options)))
             replaced_by[table.source.source_id] = [known.stored[table.source.source_id]]
     if read_again := list(filter(None, changes_by_source.values())):
         why = ", ".join(sorted(set().union(*read_again)))
@@ -187,7 +217,7 @@ def _why_read_again(intake: Intake, source: Source) -> set[str]:
     names = (option.name for option in fields(now) if option.compare)
     changes = {f"{name} was {getattr(then, name)!r}" for name in names if getattr(then, name) != getattr(now, name)}
     if source.source_id in intake.known.outdated:
-        changes.add("stored rows are out of date")
+        changes.add(OUT_OF_DATE)
     return changes
 
 
@@ -207,8 +237,7 @@ def _sources_after(
     ingested: Ingested,
     replaced_by: Mapping[int, Sequence[StoredSource]],
     replacement: Replacement,
-    raw_days: Days,
-    all_days: Days,
+    new: NewRows,
 ) -> StoredSources:
     claimed = {claim.old.source_id for claim in replacement.claims}
     sources = {key: source for key, source in intake.known.stored.items() if key not in claimed} | replacement.left
@@ -217,7 +246,7 @@ def _sources_after(
             sources[earlier] = superseded(sources[earlier])
     for source in intake.sources:
         key = source.source_id
-        rows, span = count_of(raw_days[key]), extent_of(all_days[key])
+        rows, span = count_of(new.raw_days[key]), extent_of(new.days_of(key))
         if grown := sources.get(key):
             rows, span = rows + (grown.rows or 0), span_of([span, grown.span])
         name = intake.known.stored[key].path if key in intake.known.stored else source.name  # not that of a copy
@@ -231,13 +260,17 @@ def _tell_of_changed_files(run: Run, intake: Intake, replacement: Replacement) -
         run.record.replaced = replacement.rows
     names = {file.source_id: file.name for file in intake.files}
     cut = [claim for claim in replacement.claims if claim.old.source_id in replacement.left]
-    cut = [claim for claim in cut if claim.old.source_id in replacement.without_rejects]
+    cut = [
+        claim
+        for claim in cut
+        if claim.old.source_id in replacement.without_rejects and claim.old.source_id != claim.new_id
+    ]
     if cut:
         left = (replacement.left[claim.old.source_id] for claim in cut)
         rows = sum((source.rows or 0) + source.readings_only for source in left)
         run.progress.tell(
-            f"{rows:,} earlier rows of changed files, such as {names[cut[0].new_id]}, lie outside the time that those "
-            "now cover, and stay. To drop them too, take the file out with `roadpulse remove` and add it again."
+            f"{rows:,} earlier rows of changed files, such as {names[cut[0].new_id]}, are not replaced by what those "
+            "now hold, and stay. To drop them too, take the file out with `roadpulse remove` and add it again."
         )
 
 

@@ -101,11 +101,16 @@ class Intake:
         return replace(last, **changes, may_lack_channels=options.may_lack_channels)
 
     def skip_stored_files(self, known: KnownSources) -> None:
-        """Leave out the files that the store has just as they are. A table may have grown, so it is always read."""
+        """Leave out the files that the store has just as they are. A table may have grown, so it is always read.
+
+        So is a file that may share readings with one that has changed, since those go with the changed one.
+        """
         self.known = known
         self.files = self._without_forgotten(self.files)
         known.follow_renames(self.files)
-        self.files = [file for file in self.files if not known.holds(file, self.options_of(file))]
+        unread = {file: self.options_of(file) for file in self.files if not known.holds(file, self.options_of(file))}
+        sharing = known.sharing_readings_with(unread)
+        self.files = [file for file in self.files if file in unread or file.source_id in sharing]
         for table in self.tables:
             table.source = table.source._replace(forgotten=known.forgotten)
 

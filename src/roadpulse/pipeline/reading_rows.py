@@ -1,19 +1,38 @@
 """The rows that had readings and no position. They are in no table, so only their readings tell of them."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from roadpulse.core.days import DAY_MS, days_in, split_by
-from roadpulse.core.spans import Span, span_of
+from roadpulse.core.spans import ALL_TIME, Span, span_of
 from roadpulse.pipeline.run import Run
-from roadpulse.storage.series import SeriesRange
+from roadpulse.spark.session import from_arrow
+from roadpulse.storage.series import SUM_KEY, SeriesRange, SeriesStore
 from roadpulse.storage.series_sums import is_gone_by
 
 ROW_KEY = ["source_id", "device_id", "time"]
+SAMPLE_READINGS = 10_000  # of one day
+
+
+def stored_readings(
+    series: SeriesStore, devices: Collection[str] = (), before_ms: int = 0, spans: Mapping[int, Span] | None = None
+) -> Iterator[pa.Table]:
+    """Day by day, the ROW_KEY of each reading that `SeriesStore.remove` takes with these arguments."""
+    ranges = [SeriesRange(end_ms=before_ms), *map(SeriesRange, devices)]
+    if whole := span_of((spans or {}).values()):
+        end_ms = min(whole.last_ms + 1, ALL_TIME.last_ms)
+        ranges.append(SeriesRange(start_ms=whole.first_ms // DAY_MS * DAY_MS, end_ms=end_ms))
+    series_days = pa.concat_tables(series.read_sums("daily", wanted) for wanted in ranges)
+    series_days = series_days.group_by(SUM_KEY).aggregate([])  # the ranges may overlap
+    is_gone = is_gone_by(devices, before_ms, spans)
+    for _, of_one_day in split_by(days_in(series_days["start"]), series_days):
+        if readings := [batch.filter(is_gone).select(ROW_KEY) for batch in series.read_series_days(of_one_day)]:
+            yield pa.concat_tables(readings)
 
 
 def count_readings_only(
@@ -21,16 +40,9 @@ def count_readings_only(
 ) -> Counter[int]:
     """By source, how many such rows `SeriesStore.remove` takes with these arguments. `raw` has the other rows."""
     spans = spans or {}
-    series = run.store.require_live().series
-    ranges = [SeriesRange(end_ms=before_ms), *map(SeriesRange, devices)]
-    if whole := span_of(spans.values()):
-        ranges.append(SeriesRange(start_ms=whole.first_ms // DAY_MS * DAY_MS, end_ms=whole.last_ms + 1))
-    series_days = pa.concat_tables(series.read_sums("daily", wanted) for wanted in ranges)
-    is_gone = is_gone_by(devices, before_ms, spans)
     counts: Counter[int] = Counter()
-    for _, of_one_day in split_by(days_in(series_days["start"]), series_days):
-        if readings := [batch.filter(is_gone).select(ROW_KEY) for batch in series.read_series_days(of_one_day)]:
-            counts.update(pa.concat_tables(readings).group_by(ROW_KEY).aggregate([])["source_id"].to_pylist())
+    for readings in stored_readings(run.store.require_live().series, devices, before_ms, spans):
+        counts.update(readings.group_by(ROW_KEY).aggregate([])["source_id"].to_pylist())
 
     time_ms = F.unix_millis("time")
     bounds = F.create_map(*(part for key, span in spans.items() for part in (F.lit(key), F.array(*map(F.lit, span)))))
@@ -42,15 +54,12 @@ def count_readings_only(
     return counts - Counter(dict(with_position.distinct().groupBy("source_id").count().collect()))
 
 
-def begin_with_stored_reading(run: Run, readings: DataFrame, first_ms: Mapping[int, int]) -> set[int]:
-    """Those of some new sources whose first reading is for a device and a time that the store has a reading for."""
-    if not first_ms:
-        return set()
-    series = run.store.require_live().series
-    timed = readings.select("source_id", "device_id", F.unix_millis("time").alias("ms"))
-    at_a_start = timed.where(F.col("ms").isin(list(first_ms.values())))
-    return {
-        source_id
-        for source_id, ms, device in at_a_start.groupBy("source_id", "ms").agg(F.min("device_id")).collect()
-        if first_ms.get(source_id) == ms and len(series.read(SeriesRange(device, None, ms, ms + 1)))
-    }
+def sample_readings(run: Run, spans: Mapping[int, Span]) -> DataFrame | None:
+    """Some of each source's stored readings in its span, if it has any. Each stands for as many as `rows` says."""
+    samples = []
+    for readings in filter(len, stored_readings(run.store.require_live().series, spans=spans)):
+        for _, own in split_by(readings["source_id"].to_numpy(), readings):
+            step = -(-len(own) // SAMPLE_READINGS)
+            chosen = own.take(np.random.default_rng(0).permutation(len(own))[::step])
+            samples.append(chosen.append_column("rows", pa.array(np.full(len(chosen), step))))
+    return from_arrow(run.spark, pa.concat_tables(samples)) if samples else None

@@ -2,12 +2,13 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from roadpulse.core.spans import Span, span_of
 from roadpulse.pipeline.sources import StoredSource, StoredSources, place_of
-from roadpulse.readers.files import Source, begins_with, is_remote, vehicle_of
+from roadpulse.readers.files import GZIP_SIZES, Source, begins_with, is_remote, unpacked_size, vehicle_of
 from roadpulse.readers.forgotten import Forgotten
 from roadpulse.readers.rows import ReadOptions
 
@@ -51,6 +52,32 @@ class KnownSources:
             return False
         return all(version.superseded for version in self.earlier_versions(file))
 
+    def is_kept_whole(self, version: StoredSource, file: Source, options: ReadOptions) -> bool:
+        """Whether reading the file gives all that a stored version gave: it is the same, or has only grown."""
+        if version.options != options:
+            return False
+        if version.source_id == file.source_id:
+            return True
+        return begins_with(file, version.source_id, version.size_bytes or 0, options.choice.named_by_file)
+
+    def with_readings_in(self, span: Span | None) -> set[int]:
+        """The sources that may lose a reading when another's readings in that span go, and that can be read again.
+
+        A reading that two sources hold is stored once, under either of them.
+        """
+        current = (source for source in self.stored.values() if source.options.channels and not source.superseded)
+        return {source.source_id for source in current if span and source.span and source.span.overlaps(span)}
+
+    def sharing_readings_with(self, files: Mapping[Source, ReadOptions]) -> set[int]:
+        """The sources that may lose a reading when these files are read with these options."""
+        changed = (
+            version.span
+            for file, options in files.items()
+            for version in self.versions_at(file.name)
+            if version.options.channels and not version.superseded and not self.is_kept_whole(version, file, options)
+        )
+        return self.with_readings_in(span_of(changed))
+
     def follow_renames(self, files: Sequence[Source]) -> None:
         """Give each stored file the name that it has now, so that what took its old name replaces none of its rows."""
         given_places = {place_of(file.name) for file in files}
@@ -60,7 +87,8 @@ class KnownSources:
             if stored := self.stored.get(file.source_id):
                 new_names |= dict.fromkeys(self._moved_with(stored, file, given_places), file.name)
         absent = [source for source in self.stored.values() if source.source_id not in given_ids]
-        for source, file in _grown_and_renamed(absent, [file for file in files if file.source_id not in self.stored]):
+        new = [file for file in files if file.source_id not in self.stored]
+        for source, file in (*_grown_and_renamed(absent, new), *_compressed(absent, new)):
             new_names[source.source_id] = file.name
         for source_id, name in new_names.items():
             self.stored[source_id] = replace(self.stored[source_id], path=name)
@@ -76,6 +104,18 @@ class KnownSources:
             return [stored.source_id]
         is_gone = not is_remote(stored.path) and not os.path.exists(stored.path)
         return self._ids_at[old_place] if is_gone else []
+
+
+def _compressed(absent: Iterable[StoredSource], new: Sequence[Source]) -> Iterator[tuple[StoredSource, Source]]:
+    """A rotated log is compressed at the next rotation, under any name: gps.1.csv becomes gps.2.csv.gz."""
+    by_size = defaultdict(list)
+    for source in absent:
+        if source.size_bytes:
+            by_size[source.size_bytes % GZIP_SIZES].append(source)
+    for file in new if by_size else ():
+        for source in by_size.get(unpacked_size(file), ()):
+            if begins_with(file, source.source_id, source.size_bytes or 0, source.options.choice.named_by_file):
+                yield source, file
 
 
 def _grown_and_renamed(absent: Iterable[StoredSource], new: Sequence[Source]) -> Iterator[tuple[StoredSource, Source]]:

@@ -19,7 +19,7 @@ from roadpulse.core.stages import INGEST, MEASURE, STAGES, AnyStage
 from roadpulse.core.values import did_you_mean
 from roadpulse.pipeline import jobs
 from roadpulse.pipeline.coverage import count_of, days_by_source
-from roadpulse.pipeline.ingesting import count_rows, known_sources, write_sources
+from roadpulse.pipeline.ingesting import ask_to_read_again, count_rows, known_sources, write_sources
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.pipeline.run import Run
 from roadpulse.pipeline.series import remove_readings
@@ -107,10 +107,7 @@ def _remove_readings(run: Run, gone: StoredSources, left: StoredSources, days: s
     remove_readings(run, {source.source_id: ALL_TIME for source in with_readings})
     if run.manifest.has_road_readings:
         run.manifest.note_road_readings(days)
-    # A reading that two files hold is stored once, under one of them. So the other must be read again.
-    run.manifest.ingested.outdated_sources |= {
-        key for key, source in left.items() if source.options.channels and source.span and source.span.overlaps(span)
-    }
+    ask_to_read_again(run, left, KnownSources(left).with_readings_in(span))
 
 
 def _named(known: KnownSources, name: str, store_name: str) -> StoredSources:

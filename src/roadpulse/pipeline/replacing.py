@@ -2,25 +2,28 @@
 
 A source that is read again replaces all of its own rows. A file that has changed replaces the rows of its earlier
 versions within the span of time that it now covers. Their other rows stay, so that a rolling export of the last week
-deletes no history. A log that was started anew under its old name replaces nothing.
+deletes no history. A log that was started anew under its old name replaces only the rows that it repeats; see
+`overlap`. A user's table may have lost rows that the store has, so it too replaces only those that it repeats.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame, Row
 from pyspark.sql import functions as F
 
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.schemas import LONG
-from roadpulse.core.spans import ALL_TIME, Span, span_of
+from roadpulse.core.spans import ALL_TIME, Span
 from roadpulse.pipeline.coverage import DayRows, count_of, extent_of, sum_by_day, without_strays
-from roadpulse.pipeline.reading_rows import begin_with_stored_reading, count_readings_only
+from roadpulse.pipeline.overlap import Overlap
+from roadpulse.pipeline.reading_rows import count_readings_only, sample_readings
 from roadpulse.pipeline.run import Run
 from roadpulse.pipeline.sources import StoredSource
+from roadpulse.readers.forgotten import DIGEST_LENGTH, Forgotten
 from roadpulse.spark.session import from_arrow
 
 NO_TIME = Span(0, -1)
@@ -41,6 +44,19 @@ class OldRows(NamedTuple):
     is_in_span: bool
     is_repeated: bool  # the new source has a row for that vehicle and time
     sums: DayRows
+
+
+class NewRows(NamedTuple):
+    """What a run has read. The days are by source_id."""
+
+    raw: DataFrame
+    readings: DataFrame
+    raw_days: Mapping[int, Sequence[DayRows]]
+    reading_days: Mapping[int, Sequence[DayRows]]
+
+    def days_of(self, source_id: int) -> list[DayRows]:
+        """Those of a source's rows and of its readings."""
+        return [*self.raw_days.get(source_id, ()), *self.reading_days.get(source_id, ())]
 
 
 @dataclass
@@ -82,31 +98,26 @@ def _checksums(days: Iterable[DayRows]) -> Counter[int]:
 
 
 def plan_replacement(
-    run: Run,
-    replaced_by: Mapping[int, Sequence[StoredSource]],
-    new_raw: DataFrame,
-    new_readings: DataFrame,
-    new_days: Mapping[int, Sequence[DayRows]],
+    run: Run, replaced_by: Mapping[int, Sequence[StoredSource]], new: NewRows, tables: Collection[int] = ()
 ) -> Replacement:
-    """`replaced_by` has the stored versions of each new source, and `new_days` the days of its rows and readings."""
+    """`replaced_by` has the stored versions of each new source. `tables` keep the rows that they no longer give."""
     claims = [
-        claim for new_id, versions in replaced_by.items() for claim in _claims(new_id, versions, new_days[new_id])
+        claim._replace(span=NO_TIME) if new_id in tables else claim
+        for new_id, versions in replaced_by.items()
+        for claim in _claims(new_id, versions, new.days_of(new_id))
     ]
     if not claims:
         return Replacement()
-    old_rows = _old_rows(run, claims, new_raw)
-    restarted = _restarted_logs(run, claims, old_rows, new_readings, new_days)
-    claims = [
-        claim._replace(span=NO_TIME) if claim.new_id in restarted and claim.span != ALL_TIME else claim
-        for claim in claims
-    ]
+    old_rows = _old_rows(run, claims, new.raw)
+    rotated = _rotated_logs(run, claims, old_rows, new)
+    claims = [claim._replace(span=NO_TIME) if claim.old.source_id in rotated else claim for claim in claims]
 
     plan = Replacement(claims)
     in_part = {old.source_id: span for old, _, span in claims if old.readings_only and not span.holds(_span(old))}
     gone_readings_only: Counter[int] = Counter()
     if to_count := {key: span for key, span in in_part.items() if span != NO_TIME}:
         gone_readings_only = count_readings_only(run, run.read("raw", _days_of(claims)), spans=to_count)
-    for old, _, span in claims:
+    for old, new_id, span in claims:
         gone = [rows.sums for rows in old_rows[old.source_id] if rows.is_repeated or _lies_in(rows, span)]
         kept = [rows.sums for rows in old_rows[old.source_id] if not rows.is_repeated and not _lies_in(rows, span)]
         readings_only = old.readings_only - gone_readings_only[old.source_id] if old.source_id in in_part else 0
@@ -114,8 +125,11 @@ def plan_replacement(
         plan.gone += gone
         plan.gone_readings_only += old.readings_only - readings_only
         if kept or readings_only:
-            plan.left[old.source_id] = old.left_with(count_of(kept), readings_only, extent_of(kept))
-        if gone or readings_only < old.readings_only or old.source_id not in plan.left:
+            is_unmeasured = old.source_id == new_id and old.rows is None  # store format 1 kept no span to go on from
+            plan.left[old.source_id] = old.left_with(
+                count_of(kept), 0 if is_unmeasured else readings_only, extent_of(kept)
+            )
+        if gone or readings_only < old.readings_only or old.source_id not in plan.left or old.source_id == new_id:
             plan.without_rejects.add(old.source_id)
     return plan
 
@@ -137,42 +151,42 @@ def _claims(new_id: int, versions: Sequence[StoredSource], days: Sequence[DayRow
         if old.source_id == new_id or old.span is None:
             claims.append(Claim(old, new_id, ALL_TIME))
         elif extent and extent.overlaps(old.span):
-            claims.append(Claim(old, new_id, covered))
+            ends_alike = extent.last_ms == old.span.last_ms  # as a sparse log does, whose last row is no stray
+            claims.append(Claim(old, new_id, covered._replace(last_ms=extent.last_ms) if ends_alike else covered))
     return claims
 
 
-def _restarted_logs(
-    run: Run,
-    claims: Sequence[Claim],
-    old_rows: Mapping[int, list[OldRows]],
-    new_readings: DataFrame,
-    new_days: Mapping[int, Sequence[DayRows]],
-) -> set[int]:
-    claims_by_new_id = defaultdict(list)
-    for claim in claims:
-        if claim.span != ALL_TIME:
-            claims_by_new_id[claim.new_id].append(claim)
-    restarted = set()
-    sensors_first_ms = {}  # their rows are not in `raw`, so they have not been compared yet
-    for new_id, own in claims_by_new_id.items():
-        rows = [rows for claim in own for rows in old_rows[claim.old.source_id]]
-        old_span = span_of(rows.sums.span for rows in rows) or span_of(claim.old.span for claim in own) or NO_TIME
-        first_ms = own[0].span.first_ms
-        repeats = any(rows.is_repeated for rows in rows) if rows else first_ms == old_span.first_ms
-        if is_restarted(old_span, without_strays(new_days[new_id]), repeats_a_row=repeats):
-            restarted.add(new_id)
-            if any(claim.old.readings_only for claim in own):
-                sensors_first_ms[new_id] = first_ms
-    return restarted - begin_with_stored_reading(run, new_readings, sensors_first_ms)
+def _rotated_logs(run: Run, claims: Sequence[Claim], old_rows: Mapping[int, list[OldRows]], new: NewRows) -> set[int]:
+    """The earlier versions that are other logs than the file that has their name now. Each is judged by itself."""
+    claims = [claim for claim in claims if claim.span not in (ALL_TIME, NO_TIME)]
+    overlaps = {old.source_id: Overlap(new=count_of(new.raw_days.get(new_id, ()))) for old, new_id, _ in claims}
+    for source_id, overlap in overlaps.items():
+        for rows in old_rows[source_id]:
+            overlap.add(rows.sums.rows, is_in_span=rows.is_in_span, is_repeated=rows.is_repeated)
+    if with_sensors := [claim for claim in claims if claim.old.readings_only]:  # such rows are not in `raw`
+        for old, new_id, _ in with_sensors:
+            overlaps[old.source_id].new += count_of(new.reading_days.get(new_id, ()))
+        for source_id, is_in_span, is_repeated, readings in _old_readings(run, with_sensors, new.readings):
+            overlaps[source_id].add(readings, is_in_span=is_in_span, is_repeated=is_repeated)
+    return {
+        old.source_id
+        for old, new_id, _ in claims
+        if not overlaps[old.source_id].is_new_version(_span(old), extent_of(new.days_of(new_id)) or NO_TIME)
+    }
 
 
-def is_restarted(old_span: Span, new_days: Sequence[DayRows], *, repeats_a_row: bool) -> bool:
-    """Whether a file is a new log under an old name: it repeats no row, and on average its rows are the later ones.
-
-    A tracker that was out of reach sends its rows late. They make a rotated log reach back into the one before it.
-    """
-    mean_ms = sum(day.rows * day.mean_ms for day in new_days) / count_of(new_days)
-    return not repeats_a_row and mean_ms > old_span.last_ms
+def _old_readings(run: Run, claims: Sequence[Claim], new_readings: DataFrame) -> list[Row]:
+    """About how many stored readings there are for each `source_id`, `is_in_span` and `is_repeated`."""
+    stored = sample_readings(run, {claim.old.source_id: _span(claim.old) for claim in claims})
+    if stored is None:
+        return []
+    stored, new_readings = (rows.withColumnRenamed("device_id", "vehicle_id") for rows in (stored, new_readings))
+    return (
+        _marked(run, claims, stored, new_readings)
+        .groupBy("source_id", "is_in_span", "is_repeated")
+        .sum("rows")
+        .collect()
+    )
 
 
 def _days_of(claims: Sequence[Claim]) -> DaySelection:
@@ -195,12 +209,21 @@ def _marked(run: Run, claims: Sequence[Claim], stored_raw: DataFrame, new_raw: D
     spans = from_arrow(run.spark, pa.table(list(zip(*rows, strict=True)), schema=CLAIMS))
     marked = stored_raw.join(F.broadcast(spans), "source_id", "left")
     is_in_span = F.coalesce(F.unix_millis("time").between(F.col("first_ms"), F.col("last_ms")), F.lit(False))
-    marked = marked.withColumn("is_in_span", is_in_span)
+    marked = marked.withColumn("is_in_span", is_in_span & ~_is_irreplaceable(run))
     if all(claim.span == ALL_TIME for claim in claims):  # every row goes, so none needs to be compared
         return marked.withColumn("is_repeated", F.col("is_in_span"))
     keys = ["new_id", "vehicle_id", "time"]
     new_keys = new_raw.withColumnRenamed("source_id", "new_id").select(*keys, F.lit(True).alias("is_repeated"))
     return marked.join(new_keys.distinct(), keys, "left").fillna({"is_repeated": False})
+
+
+def _is_irreplaceable(run: Run) -> Column:
+    """Store format 1 took in rows that came after they were forgotten. Reading their file again leaves them out."""
+    forgotten = Forgotten.of(run.manifest.forgets)
+    is_early = F.unix_millis("time") < forgotten.before_ms
+    if not forgotten.digests:
+        return is_early
+    return is_early | F.substring(F.sha2("vehicle_id", 256), 1, DIGEST_LENGTH).isin(list(forgotten.digests))
 
 
 def superseded(source: StoredSource) -> StoredSource:

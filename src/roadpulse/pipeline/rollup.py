@@ -17,14 +17,10 @@ import pyarrow.compute as pc
 from roadpulse.core.days import DAY_MS, milliseconds, split_by
 from roadpulse.core.errors import SettingsError
 from roadpulse.storage.expired_times import ReadingTimes
-from roadpulse.storage.series import DAILY, HOUR_MS, HOURLY, SUM_KEY, SeriesRange, SeriesStore
+from roadpulse.storage.series import DAILY, HOURLY, SUM_KEY, SeriesRange, SeriesStore
 from roadpulse.storage.series_sums import (
-    SUMS,
-    added_up,
     around,
-    emptied,
     expired_of,
-    floored,
     fresh_sums,
     has_expired,
     has_hours,
@@ -92,33 +88,6 @@ def _sum(store: SeriesStore, days: pa.Table, readings_to_ms: int) -> _Summed:
 def _cutoff_ms(now_ms: int, keep: timedelta | None) -> int:
     """A day that ends by this time is past its retention."""
     return now_ms - keep // timedelta(milliseconds=1) if keep else 0
-
-
-def trim_expired_day(store: SeriesStore, before_ms: int) -> None:
-    """Take the hours that start before `before_ms` out of the sums of that UTC day, where its readings have expired.
-
-    Forgetting up to a local midnight cuts a UTC day in two, and an expired day cannot be summed again from readings.
-    """
-    start_ms = before_ms // DAY_MS * DAY_MS
-    wanted = SeriesRange(start_ms=start_ms, end_ms=start_ms + DAY_MS)
-    if start_ms == before_ms or not len(expired_of(store.read_sums("daily", wanted))):
-        return
-    with store.write_lock():
-        days = expired_of(store.read_sums("daily", wanted))
-        now_us = time.time_ns() // 1000
-        hours = on_series_days(store.read_sums("hourly", wanted), "start", days)
-        is_gone = milliseconds(hours["start"]) < before_ms
-        store.write_sums("hourly", emptied(hours.filter(is_gone)), now_us)
-
-        left = hours.filter(~is_gone)
-        left = _with(left, start=floored(left["start"], DAY_MS))
-        # The empty rows give sums to a series-day that has no hour left.
-        parts = [rows.select([*SUM_KEY, *SUMS]) for rows in (left, emptied(days))]
-        trimmed = days.drop_columns(list(SUMS)).join(added_up(pa.concat_tables(parts), SUM_KEY), SUM_KEY)
-        store.write_sums("daily", trimmed.select(DAILY.names), now_us)
-        first_kept_hour_ms = -(-before_ms // HOUR_MS) * HOUR_MS
-        times = ReadingTimes.summed_in(store, days)
-        store.write_expired_times(times.as_rows(days, ReadingTimes(), first_kept_hour_ms), now_us)
 
 
 def describe_rollup(done: Counter[str]) -> str:

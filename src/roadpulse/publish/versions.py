@@ -61,7 +61,14 @@ def roll_back(store: Store, number: int | None) -> Version:
             raise StoreError(
                 f"There is no such version to go back to; {store.name} has {', '.join(map(str, versions))}."
             )
-        open_speeds(store, versions[number])  # refuses a version that is broken
+        speeds = open_speeds(store, versions[number])  # refuses a version that is broken
+        newest = manifest.history.versions[-1]
+        is_upgraded = newest.roads_version > versions[number].roads_version
+        if "anonymity" not in speeds and is_upgraded and newest.page_settings.min_vehicles > 1:
+            raise StoreError(
+                f"Version {number} was made by roadpulse 0.1.0, so its withheld hours can be worked out by "
+                "subtraction. It cannot be served again unless the store has --min-vehicles 1."
+            )
         manifest.history.switch_to(versions[number])
         store.commit(manifest)
         return versions[number]

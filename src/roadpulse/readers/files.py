@@ -32,6 +32,7 @@ LOG_ENDINGS = (
 )
 HIDDEN_PREFIXES = (".", "~$", "_SUCCESS", "_temporary", "__MACOSX", "_metadata", "_common_metadata")
 BLOCK_BYTES = 1 << 20
+GZIP_SIZES = 1 << 32  # gzip records a size modulo this
 LIVE_SOURCE = 0  # the source_id of live messages
 
 
@@ -138,6 +139,15 @@ def _identify(path: Path, named_by_file: bool) -> Source:
     except OSError as problem:
         raise InputError(f"Cannot read {path}: {problem.strerror}.") from problem
     return Source(_source_id(digest, path, named_by_file), str(path), path.stat().st_size)
+
+
+def unpacked_size(file: Source) -> int:
+    """Return the size that a gzip file's last four bytes give, modulo GZIP_SIZES. For any other file it is 0."""
+    if file.path.lower().endswith(".gz"):
+        with suppress(OSError), open(file.path, "rb") as content:  # reading the file names any fault
+            content.seek(-4, os.SEEK_END)
+            return int.from_bytes(content.read(), "little")
+    return 0
 
 
 def begins_with(file: Source, source_id: int, size: int, named_by_file: bool) -> bool:

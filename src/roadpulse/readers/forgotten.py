@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from roadpulse.core.compiled import Array
 from roadpulse.core.days import milliseconds
 
+DIGEST_LENGTH = 24  # hexadecimal digits of SHA-256
+
 
 def digest(vehicle: str) -> str:
     """Return a hash of a vehicle's id, by which a store can recognise the id without holding it.
@@ -19,7 +21,7 @@ def digest(vehicle: str) -> str:
     >>> digest("abc")
     'ba7816bf8f01cfea414140de'
     """
-    return hashlib.sha256(vehicle.encode(errors="replace")).hexdigest()[:24]
+    return hashlib.sha256(vehicle.encode(errors="replace")).hexdigest()[:DIGEST_LENGTH]
 
 
 class Forgotten(NamedTuple):

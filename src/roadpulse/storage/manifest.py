@@ -62,9 +62,10 @@ class SeriesChange:
 
     removed: dict[int, Span] = field(default_factory=dict)  # by source_id
     batches: list[str] = field(default_factory=list)  # the staged readings to add after that
+    forgotten: Forgotten | None = None  # whose readings and sums go
 
     def __bool__(self) -> bool:
-        return bool(self.removed or self.batches)
+        return bool(self.removed or self.batches or self.forgotten)
 
 
 @dataclass

@@ -14,7 +14,7 @@ import pytest
 
 import roadpulse
 from roadpulse import cli
-from roadpulse.core.stages import INGEST, STAGES
+from roadpulse.core.stages import INGEST, ROUTE, STAGES, TOURS
 from roadpulse.demo import HELSINKI
 from roadpulse.pipeline.run import Run
 from roadpulse.spark.session import configured

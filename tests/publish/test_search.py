@@ -101,7 +101,7 @@ def test_the_index_holds_the_stores_public_cells_and_no_vehicle(request, export,
     url = request.getfixturevalue(kind)
     times = pd.read_parquet(fleet / "store/segment_times").merge(roadpulse.read_segments(fleet / "store"))
     free = roadpulse.speeds(fleet / "store").set_index("segment_id").free_flow_kmh
-    # The bins of the CSV file, on which tests/publish/test_privacy.py does the subtraction.
+    # The bins of the CSV file, on which tests/publish/test_subtraction.py does the subtraction.
     roadpulse.export(fleet / "store", "csv", tmp_path / "bins.csv")
     shown = pd.read_csv(tmp_path / "bins.csv", parse_dates=["utc_timestamp"])
     public = times.merge(shown[["segment_id"]].assign(bin_start=shown.utc_timestamp)).join(free, on="segment_id")

@@ -132,13 +132,13 @@ def _is_queued(halt: Record, others: Array, peers: Array) -> bool:
 
 @lean_kernel
 def _is_released_together(halt: Record, others: Array) -> bool:
-    """Whether most of a long line left at the same moment, as after a blockage. A stand empties one by one."""
+    """Whether most of the line left at the same moment, as after a blockage. A stand empties one by one."""
     in_line = 0
     together = 0
     for other in others:
-        if _stood_in_line(halt, other):
+        if other["end_ms"] >= halt["end_ms"] - MARGIN_MS and _stood_in_line(halt, other):
             in_line += 1
-            together += abs(other["end_ms"] - halt["end_ms"]) <= MARGIN_MS
+            together += other["end_ms"] <= halt["end_ms"] + MARGIN_MS
     return together >= LEAST_RELEASED and 2 * together > in_line and halt["pace_s"] <= RESOLVING_PACE_S
 
 

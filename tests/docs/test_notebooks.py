@@ -27,7 +27,12 @@ def notebook_kernel(_own_cache):
     run_sync(manager.shutdown_kernel)()
 
 
-@pytest.mark.parametrize("file", sorted(NOTEBOOKS.glob("*.ipynb")), ids=lambda file: file.stem)
+def as_case(file):
+    """The first notebook runs the stages many times over."""
+    return pytest.param(file, id=file.stem, marks=[pytest.mark.long] if file.stem == "1-stages" else [])
+
+
+@pytest.mark.parametrize("file", [as_case(file) for file in sorted(NOTEBOOKS.glob("*.ipynb"))])
 def test_a_notebook_is_stored_bare_and_runs(notebook_kernel, file):
     book = nbformat.read(file, 4)
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in book.cells)

@@ -67,6 +67,7 @@ def submit(*arguments, python=sys.executable, watch=lambda line: None):
     return process.returncode, output
 
 
+@pytest.mark.long  # its executors compile every kernel for themselves
 @pytest.mark.skipif(sys.platform != "linux", reason="hides the driver's disk through /proc")
 def test_executors_need_neither_the_checkout_nor_the_drivers_disk_and_one_may_be_lost(tiny, spark_master, emptied):
     def lose_the_executor(line):

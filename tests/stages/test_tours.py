@@ -112,6 +112,16 @@ def test_spark_joins_the_tours_over_a_jam(cut_in_spark, collect):
     assert tours.fixes.sum() == result.fixes.count()
 
 
+@pytest.mark.parametrize(("later_s", "jams"), [(0, 6), (120, 0)])
+def test_a_line_at_a_stand_is_a_jam_only_if_it_leaves_all_at_once(later_s, jams):
+    def halt(name, at, wait_s):
+        return log(drive((0, 0), (1000, 0), wait_s, (2000, 0), at=at), name)
+
+    earlier = [halt(f"parker{turn}", 900 * turn, 300) for turn in range(9)]
+    line = [halt(f"held{car}", 9000 + 60 * car, 900 + (later_s - 60) * car) for car in range(6)]
+    assert len(cut(*earlier, *line).jams) == jams
+
+
 def test_vehicles_that_others_drive_past_are_parked():
     assert len(cut(*queue([600] * 4), log(drive((0, 5), (2000, 5), at=300), "passer")).stops) == 4
 

@@ -28,7 +28,7 @@ ANCHOR = np.dtype(
         ("offset_m", "<f8"),
         ("noise_m", "<f4"),  # the standard error of the offset
         ("speed_mps", "<f4"),  # as the device reported it, or NaN
-        ("late_s", "<f4"),  # by how much the report came later than the device's pace
+        ("late_s", "<f4"),  # by how much the report came later than the device's pace; negative if early
         ("inferred", "u1"),  # the leg that ends here bridges a silence or a skipped fix, or its time is estimated
         ("untimed", "u1"),  # the time of the leg that ends here cannot be true
     ]

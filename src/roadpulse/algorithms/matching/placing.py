@@ -23,6 +23,9 @@ LEAST_DRIVE_NOISES = 5.0
 SLACK_NOISES = 3.0  # a fix may be placed this many times the noise outside its part of the path
 SLACK_PENALTY_M = 0.01  # the square metres added for each metre of slack that is used: only enough to break a tie
 NOISE_PER_DISTANCE = 2  # the error along a path is at most this many times the fixes' mean distance from it
+# A device reports by the clock if half of its gaps differ from its pace by at most this share.
+PUNCTUAL_SHARE = 0.17
+LEAST_PUNCTUAL_SHARE = 0.5
 
 
 def place_fixes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Paths, Array, Array]:
@@ -64,6 +67,7 @@ def _place_fixes(graph: Graph, tours: Tours, routes: Routes) -> tuple[Array, ...
             if not was_driven:
                 status[rows[anchor]] = STANDING if end - first > 1 else NO_ROUTE
         if was_driven:
+            _drop_lateness_without_clock(anchors[first:end])
             mark_untimed(graph, path_steps, anchors[first:end])
             for step in range(len(path_steps)):
                 steps[step_first[kept] + step] = path_steps[step]
@@ -123,7 +127,8 @@ def _anchor_fixes(
         anchor["offset_m"] = offset_m
         device = tours.device[fix]
         anchor["speed_mps"] = device["speed_kmh"] / 3.6
-        anchor["late_s"] = device["gap_s"] - device["pace_s"] if device["gap_s"] > device["pace_s"] else 0
+        late_s = device["gap_s"] - device["pace_s"]
+        anchor["late_s"] = 0 if np.isnan(late_s) else late_s
         anchor["untimed"] = False
         anchor["inferred"] = tours.inferred[fix] or follows_skip
         rows[count] = fix
@@ -184,6 +189,18 @@ def nearest_on_path(
         step_m += steps[step]["end"] - start_m
         step += 1
     return best_offset_m, best_squared_m
+
+
+@lean_kernel
+def _drop_lateness_without_clock(anchors: Array) -> None:
+    """A device that reports by distance or on events has no schedule, so none of its reports is late."""
+    punctual = 0
+    for leg in range(1, len(anchors)):
+        elapsed_s = (anchors[leg]["time_ms"] - anchors[leg - 1]["time_ms"]) / 1000
+        punctual += abs(anchors[leg]["late_s"]) <= PUNCTUAL_SHARE * elapsed_s
+    if punctual < LEAST_PUNCTUAL_SHARE * (len(anchors) - 1):
+        for anchor in anchors:
+            anchor["late_s"] = 0
 
 
 @lean_kernel

@@ -25,7 +25,10 @@ export function describeRoad(road, cell) {
  */
 export function describeCongestion(road, cell) {
   const index = roadIndex(road, cell);
-  return Number.isNaN(index) ? "too few passes or vehicles to give its free flow" : `${indexText(index)} free-flow time`;
+  if (Number.isNaN(index)) {
+    return "too few passes or vehicles to give its free flow";
+  }
+  return `${indexText(index)} free-flow time`;
 }
 
 /** @param {number} index */

@@ -155,9 +155,11 @@ def test_the_servers_answer_what_kibanas_layers_ask(export, opensearch, fleet, t
                 *[in_range] * source["applyGlobalTime"],
             ]
             asked.append(ask(opensearch, f"{index}/_count", {"query": {"bool": {"filter": filters}}})["count"])
-    times, periods = (
-        pd.read_parquet(fleet / "store" / t).query("anonymity >= 3") for t in ("segment_times", "measures")
-    )
+    roadpulse.export(fleet / "store", "csv", tmp_path / "bins.csv")
+    shown = pd.read_csv(tmp_path / "bins.csv", parse_dates=["utc_timestamp"])
+    public_bins = shown[["segment_id"]].assign(bin_start=shown.utc_timestamp)
+    times = pd.read_parquet(fleet / "store/segment_times").merge(public_bins)
+    periods = pd.read_parquet(fleet / "store/measures").query("anonymity >= 3")
     assert asked[:3] == [len(periods.query("period == 'day' and days == 'all'")), len(times), times.passes.sum()]
     assert asked[3] > 0
 

@@ -92,8 +92,10 @@ def prepare(run: Run, stages: Sequence[AnyStage]) -> None:
     if ROUTE in stages and ROADS not in stages:
         run.planned.insert(0, ROADS)  # the map may be new
     tours = run.manifest.state(TOURS)
-    if ROUTE in stages and TOURS not in stages and tours and tours.parameters.map_digest != run.map_digest:
-        run.planned.append(TOURS)  # they were cut without this map's traffic lights
+    if ROUTE in stages and TOURS not in stages and tours:
+        lacks_only_this_map = not tours.stale_days and tours.parameters.map_digest != run.map_digest
+        if lacks_only_this_map:
+            run.planned.append(TOURS)  # they were cut without its traffic lights
     if not has_waiting_batches(run.store):  # draining them may yet make the store ready
         _take_settings(run, deepcopy(run.manifest))
     if ROADS in run.planned:

@@ -24,12 +24,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def kernel(function: Function) -> Function:
     """Return the function as a kernel. As in NumPy, a division by zero gives infinity or NaN and does not raise.
 
+    A kernel releases the interpreter's lock, so threads can run kernels on all cores.
+
     Example:
         @kernel
         def doubled(values: Array) -> Array:
             return 2 * values
     """
-    return cast(Function, numba.njit(cache=True, error_model="numpy")(function))
+    return cast(Function, numba.njit(cache=True, error_model="numpy", nogil=True)(function))
 
 
 def lean_kernel(function: Function) -> Function:

@@ -26,8 +26,8 @@ from roadpulse.algorithms.matching.paths import (
     Tours,
 )
 from roadpulse.algorithms.matching.placing import place_fixes
+from roadpulse.algorithms.matching.preparing import prepare_tours
 from roadpulse.algorithms.roads.network import open_roads
-from roadpulse.algorithms.trajectories.standstills import find_silences
 from roadpulse.core.arrays import firsts, ranges
 from roadpulse.core.compiled import Array
 from roadpulse.core.schemas import LONG, SCHEMAS, TEXT
@@ -41,7 +41,6 @@ from roadpulse.stages.ordering import as_track_rows
 PATHS = pa.schema({"vehicle_id": TEXT, "tour_id": LONG, "steps": pa.binary(), "anchors": pa.binary()})
 STATUS_NAMES = pa.array(["matched", *UNMATCHED_REASONS.values()])
 DEVICE_COLUMNS = list(DEVICE.names or ())
-SHORTEST_SILENCE_S = 10.0  # a shorter gap is never taken for missed reports
 
 
 def match_tours(
@@ -121,26 +120,18 @@ def _collect_tours(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatc
     headers = batch.take(header_rows)
     fixes = batch.drop_columns(["last_ms", "start_ms", "end_ms"]).take(ranges(header_rows + 1, sizes))
 
-    tour_first = firsts(sizes)
+    first = firsts(sizes)
     time_ms = numbers(fixes, "time_ms")
-    # This says of each fix whether the leg that ends at it was not observed.
-    is_inferred = find_silences(numbers(fixes, "gap_s"), numbers(fixes, "pace_s"), SHORTEST_SILENCE_S)
-
-    # A tour may leave or reach a stop between two fixes. Its outer fix is then moved to that moment.
-    def move(fix: Array, leg: Array, from_ms: Array, to_ms: Array) -> None:
-        is_moved = (time_ms[fix] == from_ms) & (time_ms[fix] != to_ms)
-        time_ms[fix[is_moved]] = to_ms[is_moved]
-        is_inferred[leg[is_moved]] = True
-
-    first_fix = tour_first[:-1]
-    last_fix = tour_first[1:] - 1
-    move(first_fix, leg=first_fix + 1, from_ms=numbers(headers, "time_ms"), to_ms=numbers(headers, "start_ms"))
-    move(last_fix, leg=last_fix, from_ms=numbers(headers, "last_ms"), to_ms=numbers(headers, "end_ms"))
-
     device = {name: numbers(fixes, name) for name in DEVICE_COLUMNS}
-    device["gap_s"][first_fix] = np.nan  # what came before a tour is no part of it
-    tours = Tours.of(tour_first, time_ms, numbers(fixes, "lon"), numbers(fixes, "lat"), **device)
-    return headers, fixes.drop_columns(DEVICE_COLUMNS), tours._replace(inferred=is_inferred)
+
+    def moment_ms(fix: Array, header_fix: str, header_end: str) -> Array:
+        """A tour whose own outer fix is not among the fixes keeps the time of the one that is."""
+        return np.where(time_ms[fix] == numbers(headers, header_fix), numbers(headers, header_end), time_ms[fix])
+
+    start_ms = moment_ms(first[:-1], "time_ms", "start_ms")
+    end_ms = moment_ms(first[1:] - 1, "last_ms", "end_ms")
+    tours = prepare_tours(first, time_ms, numbers(fixes, "lon"), numbers(fixes, "lat"), device, start_ms, end_ms)
+    return headers, fixes.drop_columns(DEVICE_COLUMNS), tours
 
 
 def _tour_sizes(batch: pa.RecordBatch, header_rows: Array) -> Array:

@@ -1,27 +1,16 @@
 """What devices report beside their positions, on its way from `raw` or a user's DataFrame to `fixes`."""
 
-from typing import NamedTuple
-
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from roadpulse.algorithms.trajectories.reported import check_headings, check_speeds
+from roadpulse.algorithms.trajectories.reported import Checked, check_given
 from roadpulse.core.compiled import Array
-from roadpulse.core.schemas import RAW_REPORTED, REPORTED
-from roadpulse.core.stage_results import IGNORED, SPEED_UNIT
+from roadpulse.core.schemas import RAW_REPORTED
 from roadpulse.core.units import KMH_PER_UNIT
 from roadpulse.readers import reported
 from roadpulse.readers.positions import NUMBER
 from roadpulse.spark.batches import numbers
-
-
-class Checked(NamedTuple):
-    """The columns of REPORTED for some fixes, and for each finding, the fixes that it applies to."""
-
-    columns: dict[str, Array]
-    findings: dict[str, Array]
 
 
 def with_reported(raw: DataFrame) -> DataFrame:
@@ -55,28 +44,14 @@ def with_reported(raw: DataFrame) -> DataFrame:
 
 
 def check_reported(fixes: pa.RecordBatch, day: Array, xyz: Array) -> Checked:
-    """Keep the reported values that agree with the positions. `day` numbers each vehicle's day, as in `Tracks`.
+    """Apply `check_given` to a batch of fixes. `day` numbers each vehicle's day, as in `Tracks`.
 
     Example:
         speed_kmh = check_reported(fixes, tracks.day, xyz[tracks.row]).columns["speed_kmh"]
     """
-    nothing = np.full(len(fixes), np.nan)
     given = {
         name: numbers(fixes, name)
         for name in RAW_REPORTED
         if name in fixes.schema.names and fixes[name].null_count < len(fixes)
     }
-    columns = dict.fromkeys(REPORTED, nothing)
-    findings: dict[str, Array] = {}
-    time_ms = numbers(fixes, "time_ms")
-    if "speed_kmh" in given or "speed" in given:
-        speeds = check_speeds(day, time_ms, xyz, given.get("speed_kmh", nothing), given.get("speed", nothing))
-        columns["speed_kmh"] = speeds.kmh
-        findings |= {IGNORED + "speed": speeds.disagrees, IGNORED + "speed_unit": speeds.lacks_unit}
-        findings |= {SPEED_UNIT + unit: speeds.unit == index for index, unit in enumerate(KMH_PER_UNIT)}
-    if "heading_deg" in given:
-        headings = check_headings(day, time_ms, xyz, given["heading_deg"], columns["speed_kmh"])
-        columns["heading_deg"], findings[IGNORED + "heading"] = headings
-    if "accuracy_m" in given:
-        columns["accuracy_m"] = np.where(given["accuracy_m"] > 0, given["accuracy_m"], np.nan)
-    return Checked(columns, findings)
+    return check_given(day, numbers(fixes, "time_ms"), xyz, given)

@@ -90,14 +90,20 @@ def heading_cosine(graph: Graph, tours: Tours, fix: int, candidate: Record) -> f
     device = tours.device[fix]
     if np.isnan(device["heading_deg"]) or device["speed_kmh"] < 3.6 * SLOWEST_HEADING_MPS:
         return np.nan
-    point = candidate["point"]
+    road_rad = piece_bearing(graph, candidate["point"], tours.lon[fix], tours.lat[fix])
+    return math.cos(road_rad - math.radians(device["heading_deg"]))
+
+
+@lean_kernel
+def piece_bearing(graph: Graph, point: int, lon: float, lat: float) -> float:
+    """Return the direction from a point to the next, in radians clockwise from north as seen at `lon` and `lat`."""
     x = graph.point_xyz[point + 1, 0] - graph.point_xyz[point, 0]
     y = graph.point_xyz[point + 1, 1] - graph.point_xyz[point, 1]
     z = graph.point_xyz[point + 1, 2] - graph.point_xyz[point, 2]
-    lon, lat = math.radians(tours.lon[fix]), math.radians(tours.lat[fix])
+    lon, lat = math.radians(lon), math.radians(lat)
     east_m = y * math.cos(lon) - x * math.sin(lon)
     north_m = z * math.cos(lat) - (x * math.cos(lon) + y * math.sin(lon)) * math.sin(lat)
-    return math.cos(math.atan2(east_m, north_m) - math.radians(device["heading_deg"]))
+    return math.atan2(east_m, north_m)
 
 
 @lean_kernel

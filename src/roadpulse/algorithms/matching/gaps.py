@@ -6,10 +6,9 @@ own.
 
 import numpy as np
 
-from roadpulse.algorithms.matching.model import TOP_SPEED_MPS
 from roadpulse.algorithms.matching.paths import Routes, Tours
 from roadpulse.algorithms.roads.network import Graph
-from roadpulse.algorithms.trajectories.cleaning import OVERDUE_PACES
+from roadpulse.algorithms.trajectories.cleaning import OVERDUE_PACES, TOP_SPEED_MPS
 from roadpulse.algorithms.trajectories.legs import SLOWEST_SILENT_DRIVE_MPS
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.geometry import distance

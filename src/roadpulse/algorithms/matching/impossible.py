@@ -8,8 +8,8 @@ legs around it, or the device's own speed, bear it out. The rules are our own.
 import numpy as np
 
 from roadpulse.algorithms.matching.gaps import covered_metres
-from roadpulse.algorithms.matching.model import TOP_SPEED_MPS
 from roadpulse.algorithms.roads.network import Graph
+from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 
 SLACK_NOISES = 2.0  # this many times the noise of a leg's length may be error

@@ -30,7 +30,6 @@ from roadpulse.algorithms.matching.model import (
     LOST_TIME_RATIO,
     MOST_SKIPS,
     STRAIGHT_RATIO,
-    TOP_SPEED_MPS,
     Model,
     fix_noise_m,
     heading_score,
@@ -54,6 +53,7 @@ from roadpulse.algorithms.matching.search import (
 )
 from roadpulse.algorithms.matching.trace import trace_paths
 from roadpulse.algorithms.roads.network import Graph, Roads
+from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
 from roadpulse.core.arrays import with_room
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.geometry import distance

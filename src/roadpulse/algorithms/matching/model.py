@@ -48,8 +48,6 @@ class Model(NamedTuple):
     brief_s: float = 90.0  # a leg of this length gets half of that extra
 
 
-TOP_SPEED_MPS = 55.0  # no leg may be driven faster: 198 km/h
-
 # A leg that is too long for its time is bridged only by a fairly direct road.
 LOST_TIME_RATIO = 1.3  # to the straight line
 FARTHEST_LOST_TIME_M = 25_000.0

@@ -4,7 +4,13 @@ import math
 
 import numpy as np
 
-from roadpulse.algorithms.matching.candidates import CANDIDATE, MOST_CANDIDATES, NARROW_RADIUS_M, find_candidates
+from roadpulse.algorithms.matching.candidates import (
+    CANDIDATE,
+    MOST_CANDIDATES,
+    NARROW_RADIUS_M,
+    find_candidates,
+    piece_bearing,
+)
 from roadpulse.algorithms.matching.paths import Tours
 from roadpulse.algorithms.roads.network import Graph, point_at
 from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
@@ -59,7 +65,7 @@ def _take_if_heading_fits(graph: Graph, candidate: Record, query: Array, widest_
     lon, lat, wanted_deg = query[0], query[1], query[2]
     link = candidate["link"]
     point, _ = point_at(graph, link, candidate["along_m"])
-    forward_deg = _heading_deg(graph.point_xyz, point, lon, lat)
+    forward_deg = math.degrees(piece_bearing(graph, point, lon, lat))
     for backward in range(2):
         segment = graph.link_segments[link, backward]
         heading_deg = (forward_deg + 180 * backward) % 360
@@ -71,15 +77,3 @@ def _take_if_heading_fits(graph: Graph, candidate: Record, query: Array, widest_
             best["metres"] = math.sqrt(candidate["squared_m"])
             best["heading"] = heading_deg
             return
-
-
-@lean_kernel
-def _heading_deg(xyz: Array, point: int, lon: float, lat: float) -> float:
-    """The direction from xyz[point] to the next point, in degrees clockwise from north as seen at `lon` and `lat`."""
-    x = xyz[point + 1, 0] - xyz[point, 0]
-    y = xyz[point + 1, 1] - xyz[point, 1]
-    z = xyz[point + 1, 2] - xyz[point, 2]
-    lon, lat = math.radians(lon), math.radians(lat)
-    east = y * math.cos(lon) - x * math.sin(lon)
-    north = z * math.cos(lat) - math.sin(lat) * (x * math.cos(lon) + y * math.sin(lon))
-    return math.degrees(math.atan2(east, north))

@@ -103,6 +103,12 @@ class Roads:
         return f"Roads({len(self):,} segments)"
 
     @cached_property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """The box around all roads, as the degrees of its west, south, east and north sides."""
+        lon, lat = self.labels.point_lon_lat.T
+        return float(lon.min()), float(lat.min()), float(lon.max()), float(lat.max())
+
+    @cached_property
     def lawful_graph(self) -> Graph:
         """The graph without the segments and turns that the vehicle may not use. Segments keep their numbers.
 

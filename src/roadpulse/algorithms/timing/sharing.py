@@ -6,13 +6,13 @@ start or end of a stop. A leg runs from one timepoint to the next.
 
 import numpy as np
 
-from roadpulse.algorithms.matching.model import TOP_SPEED_MPS
 from roadpulse.algorithms.matching.paths import Paths
 from roadpulse.algorithms.roads.network import Graph
 from roadpulse.algorithms.timing.delay_profile import AT_JUNCTION_M, DelayProfile, is_learned, locate, rule_of
 from roadpulse.algorithms.timing.legs import PART, seconds_to_part, share_leg
 from roadpulse.algorithms.timing.refining import move_toward_queues, smooth_offsets
 from roadpulse.algorithms.timing.stops import LEG, NO_STOP, TIMEPOINT, clear_stops_in_jams, judge_legs, list_timepoints
+from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
 from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 
 # One drive over a segment, or over a part of it.

@@ -60,6 +60,41 @@ class Cut(NamedTuple):
     lone_fixes: int  # how many fixes are in neither a tour nor a stop
 
 
+class Labelled(NamedTuple):
+    """What is known of each fix, and of the leg that ends at it, once the stops are found."""
+
+    leg_in: Array  # DRIVING, PARKED or UNKNOWN
+    silent: Array  # it ends a silence, or is a vehicle's first
+    speeds: Array  # as `window_speeds` gives them
+    is_on_foot: Array
+    leave_ms: Array
+    arrive_ms: Array
+
+    def tours(self) -> Spans:
+        """Return the runs of driving legs."""
+        first, last = runs(self.leg_in == DRIVING)
+        return Spans(first, last, self.leave_ms[first], self.arrive_ms[last])
+
+    def stops(self) -> Spans:
+        """Return the runs of parked legs."""
+        first, last = runs(self.leg_in == PARKED)
+        return Spans(first, last, self.arrive_ms[first], self.leave_ms[last])
+
+
+def label_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: Array, threshold_s: float) -> Labelled:
+    """Tell driving from parking. This is the part of `cut_tracks` that does not prepare to compare vehicles.
+
+    Example:
+        tours = label_tracks(np.array([0, len(time_ms)]), time_ms, xyz, gap_s, pace_s, 180.0).tours()
+    """
+    silent = find_silences(gap_s, pace_s, threshold_s)
+    silent[first[:-1]] = True  # nothing is known before a vehicle's first fix
+    leg_in = label_legs(first, time_ms, xyz, pace_s, silent, threshold_s)
+    speeds = window_speeds(first, leg_in, time_ms, xyz)
+    is_on_foot = park_walks(leg_in, speeds, time_ms, xyz, threshold_s)
+    return Labelled(leg_in, silent, speeds, is_on_foot, *_time_stop_ends(leg_in, silent, time_ms, xyz))
+
+
 def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: Array, threshold_s: float) -> Cut:
     """Return the tours and stops in cleaned fixes. A standstill that is longer than `threshold_s` is a stop.
 
@@ -70,16 +105,12 @@ def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: A
         cut = cut_tracks(np.array([0, len(time_ms)]), time_ms, xyz, gap_s, pace_s, 180.0)
         tour_s = (cut.tours.end_ms - cut.tours.start_ms) / 1000
     """
-    silent = find_silences(gap_s, pace_s, threshold_s)
-    silent[first[:-1]] = True  # nothing is known before a vehicle's first fix
-    leg_in = label_legs(first, time_ms, xyz, pace_s, silent, threshold_s)
-    speeds = window_speeds(first, leg_in, time_ms, xyz)
-    is_on_foot = park_walks(leg_in, speeds, time_ms, xyz, threshold_s)
+    labelled = label_tracks(first, time_ms, xyz, gap_s, pace_s, threshold_s)
+    leg_in, silent, speeds, is_on_foot, leave_ms, arrive_ms = labelled
     leg_out = np.roll(leg_in, -1)
-    leave_ms, arrive_ms = _time_stop_ends(leg_in, silent, time_ms, xyz)
 
-    tour_first, tour_last = runs(leg_in == DRIVING)
-    stop_first, stop_last = runs(leg_in == PARKED)
+    stops = labelled.stops()
+    stop_first, stop_last = stops.first, stops.last
     in_tour = (leg_in == DRIVING) | (leg_out == DRIVING)
     in_stop = (leg_in == PARKED) | (leg_out == PARKED)
     silences_so_far = np.cumsum(silent)
@@ -103,8 +134,8 @@ def cut_tracks(first: Array, time_ms: Array, xyz: Array, gap_s: Array, pace_s: A
     is_brief = leave_ms[stop_last] - arrive_ms[stop_first] <= LONGEST_HOLD_MS
     may_be_held = is_brief & (turn_deg < MOST_HOLD_TURN_DEG)
     return Cut(
-        tours=Spans(tour_first, tour_last, leave_ms[tour_first], arrive_ms[tour_last]),
-        stops=Spans(stop_first, stop_last, arrive_ms[stop_first], leave_ms[stop_last]),
+        tours=labelled.tours(),
+        stops=stops,
         stop_xyz=stop_xyz,
         stop_is_open=leg_out[stop_last] == UNKNOWN,
         stop_is_silent=silences_so_far[stop_last] > silences_so_far[stop_first],

@@ -4,6 +4,7 @@ Each vehicle's day is judged alone, so a fleet may mix devices, and no result de
 believed unless the positions speak against it. A speed with no unit is used only once they have shown which it is.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ import numpy as np
 from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
 from roadpulse.algorithms.trajectories.reversals import metres
 from roadpulse.core.compiled import Array
+from roadpulse.core.schemas import REPORTED
+from roadpulse.core.stage_results import IGNORED, SPEED_UNIT
 from roadpulse.core.units import KMH_PER_UNIT
 
 TOP_SPEED_KMH = 3.6 * TOP_SPEED_MPS  # a higher value, such as 255 or 999, stands for "unknown"
@@ -59,6 +62,36 @@ class _Spans(NamedTuple):
     leg_s: Array  # the mean time between its fixes
     straight_m: Array
     reported: Array  # the mean of the reported speed, in its own unit
+
+
+class Checked(NamedTuple):
+    """The columns of REPORTED for some fixes, and for each finding, the fixes that it applies to."""
+
+    columns: dict[str, Array]
+    findings: dict[str, Array]
+
+
+def check_given(day: Array, time_ms: Array, xyz: Array, given: Mapping[str, Array]) -> Checked:
+    """Keep the reported values that agree with the positions. `given` has those columns of RAW_REPORTED that exist.
+
+    Example:
+        checked = check_given(tracks.day, tracks.time_ms, xyz[tracks.row], {"speed": speed[tracks.row]})
+        checked.columns["speed_kmh"]
+    """
+    nothing = np.full(len(time_ms), np.nan)
+    columns = dict.fromkeys(REPORTED, nothing)
+    findings: dict[str, Array] = {}
+    if "speed_kmh" in given or "speed" in given:
+        speeds = check_speeds(day, time_ms, xyz, given.get("speed_kmh", nothing), given.get("speed", nothing))
+        columns["speed_kmh"] = speeds.kmh
+        findings |= {IGNORED + "speed": speeds.disagrees, IGNORED + "speed_unit": speeds.lacks_unit}
+        findings |= {SPEED_UNIT + unit: speeds.unit == index for index, unit in enumerate(KMH_PER_UNIT)}
+    if "heading_deg" in given:
+        headings = check_headings(day, time_ms, xyz, given["heading_deg"], columns["speed_kmh"])
+        columns["heading_deg"], findings[IGNORED + "heading"] = headings
+    if "accuracy_m" in given:
+        columns["accuracy_m"] = np.where(given["accuracy_m"] > 0, given["accuracy_m"], np.nan)
+    return Checked(columns, findings)
 
 
 def check_speeds(day: Array, time_ms: Array, xyz: Array, kmh: Array, unitless: Array) -> Speeds:

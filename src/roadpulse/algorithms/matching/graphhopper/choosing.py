@@ -17,7 +17,6 @@ from roadpulse.algorithms.matching.model import (
     LONGEST_SKIP_S,
     MOST_SKIPS,
     STRAIGHT_RATIO,
-    TOP_SPEED_MPS,
     Model,
     position_score,
     search_radius_m,
@@ -25,6 +24,7 @@ from roadpulse.algorithms.matching.model import (
 from roadpulse.algorithms.matching.paths import MATCHED, NO_ROUTE, STEP, Tours
 from roadpulse.algorithms.matching.placing import nearest_on_path
 from roadpulse.algorithms.roads.network import Graph, opposite_segment
+from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
 from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 from roadpulse.core.geometry import distance
 

@@ -3,6 +3,9 @@
 import numpy as np
 import pytest
 
+import roadpulse
+from roadpulse.demo import HELSINKI, Incident, generate_fleet
+
 from builders import degrees, drive, log, seconds_of
 from without_spark import cut
 
@@ -102,6 +105,15 @@ def test_a_queue_that_creeps_all_day_is_a_rank(every):
 def test_a_jam_of_three_hours_is_no_rank():
     free = [log(drive((0, 0), (4400, 0), at=second), f"car{second}") for second in (-400, -200, 11_700, 11_900)]
     assert cut(*creepers(3), *free).stops.empty
+
+
+@pytest.mark.parametrize("slowness", [2.5, 4])
+def test_a_fleet_that_parks_all_over_a_slow_town_has_no_rank(slowness):
+    roadworks = Incident("Unioninkatu", slowness)
+    fleet = generate_fleet(roadpulse.load_roads(HELSINKI), vehicles=16, incidents=[roadworks])
+    stops = cut(fleet.fixes.to_pandas()).stops
+    assert "queue" not in set(stops.kind)
+    assert len(stops) == pytest.approx(len(fleet.stops), rel=0.05)
 
 
 def test_through_traffic_shows_a_rank_and_keeps_its_own_tours():

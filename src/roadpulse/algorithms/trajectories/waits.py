@@ -20,12 +20,16 @@ class SpellRule(NamedTuple):
     drive_m: float
     drive_mps: float
     shortest_ms: int  # without its longest stop, since one stop with a slow way in and out is only parking
-    fastest_mps: float  # over that time, to the farthest point that it reaches
+    fastest_mps: float  # over that time
+    along_path: bool  # whether that speed is taken along its path, or straight to the farthest point that it reaches
 
 
-CREEPING = SpellRule(drive_m=500.0, drive_mps=FAST_MPS, shortest_ms=8 * 60_000, fastest_mps=1.2)
+# A van that makes its rounds in a slow town centre gets no farther than one in a queue, but its path is longer.
+CREEPING = SpellRule(drive_m=500.0, drive_mps=FAST_MPS, shortest_ms=8 * 60_000, fastest_mps=1.2, along_path=True)
 # A taxi that hangs about gets hardly anywhere, although it may drive from one queue to the next.
-HANGING_ABOUT = SpellRule(drive_m=2000.0, drive_mps=5.0, shortest_ms=15 * 60_000, fastest_mps=FAST_MPS)
+HANGING_ABOUT = SpellRule(
+    drive_m=2000.0, drive_mps=5.0, shortest_ms=15 * 60_000, fastest_mps=FAST_MPS, along_path=False
+)
 SHORTEST_SPELL_M = 75.0
 
 # A vehicle lingers if it stays slow and near to where its log begins or ends. A taximeter's log does so at the kerb.
@@ -58,7 +62,7 @@ def find_waits(leg: Array, silent: Array, speeds: Array, time_ms: Array, xyz: Ar
 
     def is_in_spell(rule: SpellRule) -> Array:
         first, last, _ = find_spells(speeds, time_ms, xyz, rule.drive_m, rule.drive_mps)
-        return _mark_spells(first, last, leg, time_ms, xyz, rule.shortest_ms, rule.fastest_mps)
+        return _mark_spells(first, last, rule, leg, speeds, time_ms, xyz)
 
     _, _, is_drive = find_spells(speeds, time_ms, xyz, DRIVE_M)
     is_creeping = is_in_spell(CREEPING)
@@ -75,17 +79,29 @@ def find_waits(leg: Array, silent: Array, speeds: Array, time_ms: Array, xyz: Ar
 
 @kernel
 def _mark_spells(
-    spell_first: Array, spell_last: Array, leg: Array, time_ms: Array, xyz: Array, shortest_ms: int, fastest_mps: float
+    spell_first: Array, spell_last: Array, rule: SpellRule, leg: Array, speeds: Array, time_ms: Array, xyz: Array
 ) -> Array:
     """Whether each leg lies in a spell that is long and slow enough."""
     is_marked = np.zeros(len(time_ms), np.bool_)
     for spell in range(len(spell_first)):
         first, last = spell_first[spell], spell_last[spell]
         elapsed_ms = time_ms[last] - time_ms[first] - _longest_stop_ms(first, last, leg, time_ms)
-        farthest_m = fastest_mps * elapsed_ms / 1000
-        if elapsed_ms >= shortest_ms and SHORTEST_SPELL_M <= extent_m(first, last, xyz) <= farthest_m:
+        farthest_m = extent_m(first, last, xyz)
+        if elapsed_ms < rule.shortest_ms or farthest_m < SHORTEST_SPELL_M:
+            continue
+        covered_m = _path_m(first, last, speeds, time_ms) if rule.along_path else farthest_m
+        if covered_m <= rule.fastest_mps * elapsed_ms / 1000:
             is_marked[first + 1 : last + 1] = True
     return is_marked
+
+
+@lean_kernel
+def _path_m(first: int, last: int, speeds: Array, time_ms: Array) -> float:
+    """The length of the path by the smoothed speeds, to which the noise of the positions adds little."""
+    path_m = 0.0
+    for row in range(first + 1, last + 1):
+        path_m += speeds[row] * (time_ms[row] - time_ms[row - 1]) / 1000
+    return path_m
 
 
 @lean_kernel

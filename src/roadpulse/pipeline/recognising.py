@@ -112,8 +112,9 @@ def _compressed(absent: Iterable[StoredSource], new: Sequence[Source]) -> Iterat
     for source in absent:
         if source.size_bytes:
             by_size[source.size_bytes % GZIP_SIZES].append(source)
+    largest = max((source.size_bytes or 0 for sources in by_size.values() for source in sources), default=0)
     for file in new if by_size else ():
-        for source in by_size.get(unpacked_size(file), ()):
+        for source in by_size.get(unpacked_size(file, largest), ()):
             if begins_with(file, source.source_id, source.size_bytes or 0, source.options.choice.named_by_file):
                 yield source, file
 

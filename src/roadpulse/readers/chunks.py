@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 CHUNK_ROWS = 100_000
+SHEET_ROWS = 10**7  # row 7 of the third sheet or layer is row 20,000,007
+MEMBER_ROWS = 10**12  # the same for the logs in an archive
 
 
 class BrokenRow(NamedTuple):
@@ -25,3 +27,4 @@ class Chunk(NamedTuple):
     time_name: str  # the time column's own name, which may state its zone
     broken: Sequence[BrokenRow] = ()
     crs: str | None = None  # the coordinate system, if the file itself states it
+    member: str = ""  # the log's path within its archive

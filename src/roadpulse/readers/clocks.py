@@ -70,7 +70,7 @@ def _resolve(wall_ms: Array, early_ms: Array, late_ms: Array, lon: Array, lat: A
 
     # A small step back is a row that arrived late, unless both hours are present and there is no large step.
     change_ms = late_ms[0] - early_ms[0]
-    has_both_hours = _jumps_to_and_fro(early_ms, lon, lat)
+    has_both_hours = jumps_to_and_fro(early_ms, lon, lat)
     is_step_back = steps_ms < -change_ms / 2
     if has_both_hours and not is_step_back.any():
         is_step_back = steps_ms < -PAUSE_MS
@@ -84,7 +84,7 @@ def _resolve(wall_ms: Array, early_ms: Array, late_ms: Array, lon: Array, lat: A
     return np.where(into_hour_ms < _end_of_longest_silence(into_hour_ms, change_ms), early_ms, late_ms)
 
 
-def _jumps_to_and_fro(time_ms: Array, lon: Array, lat: Array) -> bool:
+def jumps_to_and_fro(time_ms: Array, lon: Array, lat: Array) -> bool:
     """Return whether many legs are impossibly fast, as they are when the rows of two hours are sorted as one."""
     order = np.argsort(time_ms, kind="stable")
     leg_m = np.linalg.norm(np.diff(to_xyz(lon[order], lat[order]), axis=0), axis=1)

@@ -15,12 +15,19 @@ from roadpulse.readers.reported import NO_COLUMN, REPORTED_ROLES, SPEED_UNITS, f
 
 REQUIRED = ("vehicle_id", "time", "lon", "lat")
 BY_FILE = "@file"  # --columns vehicle_id=@file takes the id from the file's name
+BY_PART = ("@sheet", "@layer", "@track")  # or from the name of that part of the file
 CHANNEL = "channel:"  # the prefix of a channel's role
 
 # "utc" or "gmt" as a word of a column's name, and any offset after it.
 ZONE_IN_NAME = (
     r"(?:(?<![a-z])|(?<=time)|(?<=stamp))(?:utc|gmt)(?:(?![a-z])|(?=time|date))"
     r"(?: *(?P<sign>[-+\N{MINUS SIGN}]) *(?P<hours>\d\d?):?(?P<minutes>\d\d)?\b)?"
+)
+
+# The names of a time that counts from the start of the day in the column `date`.
+SECONDS_OF_DAY = (
+    "acttime seconds secs sec timeseconds timesec secondsofday secondofday secondsaftermidnight secondspastmidnight "
+    "secondssincemidnight secondsfrommidnight"
 )
 
 # For each role, groups of names without case, spaces or punctuation. A name from an earlier group wins. Two columns
@@ -33,10 +40,15 @@ KNOWN_NAMES = {
     "time": [
         "timeutc timestamputc datetimeutc utctime utc timegmt", "time timestamp datetime gpstime fixtime recordedat",
         "ts tst t epoch unixtime timems timestampms localtime devicetime",
+        f"{SECONDS_OF_DAY} timeofday",
     ],
-    "lon": ["lon lng long longitude", "gpslon gpslng gpslongitude londeg longitudedeg", "x easting"],
-    "lat": ["lat latitude", "gpslat gpslatitude latdeg latitudedeg", "y northing"],
-    "date": ["date"],
+    "lon": [
+        "lon lng long longitude", "gpslon gpslng gpslongitude londeg longitudedeg longitudee7 lone7 lnge7", "x easting",
+    ],
+    "lat": ["lat latitude", "gpslat gpslatitude latdeg latitudedeg latitudee7 late7", "y northing"],
+    "date": ["date", "servicedate serviceday opddate opdate operatingdate operatingday operationdate"],
+    "ns": ["ns northsouth nsindicator latns latdir latdirection latitudedirection lathem lathemisphere latref"],
+    "ew": ["ew we eastwest ewindicator lonew londir londirection longitudedirection lonhem lonhemisphere lonref"],
     "point": ["geometry geom thegeom wkt wkb point", "position location"],
     "polyline": ["polyline"],
     "missing": ["missingdata"],
@@ -65,6 +77,21 @@ class ColumnChoice(NamedTuple):
         if self.names.get("vehicle_id") == BY_FILE:
             return True
         return self.layout is not None and "vehicle_id" not in self.layout
+
+    @property
+    def named_by_part(self) -> bool:
+        """Whether the vehicle's id is the name of a sheet, a layer or a track."""
+        return self.names.get("vehicle_id") in BY_PART
+
+    def with_defaults(self, **names: str) -> "ColumnChoice":
+        """Return the choice with a format's own names for the roles that the user has not named.
+
+        >>> ColumnChoice({"speed": "tacho"}).with_defaults(time="fixTime", speed_knots="speed").names
+        {'time': 'fixTime', 'speed': 'tacho'}
+        """
+        if not self.names.keys().isdisjoint(["speed", *SPEED_UNITS]):
+            names = {role: name for role, name in names.items() if role not in SPEED_UNITS}
+        return self._replace(names=names | self.names)
 
 
 def parse_choice(spec: str | None, channels: Sequence[str] = ()) -> ColumnChoice:
@@ -141,7 +168,7 @@ def recognise(header: Sequence[str], choice: ColumnChoice) -> dict[str, list[int
             found["vehicle_id"] += [index for index, name in enumerate(whole_names) if name in OTHER_IDS]
     if "time" not in found and "time" not in choice.names and "date" in found:
         found["time"] = found.pop("date")
-    if choice.named_by_file:
+    if choice.named_by_file or choice.named_by_part:
         found.pop("vehicle_id", None)
     return found
 
@@ -165,7 +192,7 @@ def assign(header: Sequence[str], choice: ColumnChoice, path: str) -> dict[str, 
     if choice.may_lack_channels:
         channel_roles = [role for role in channel_roles if role in found]
         choice = choice._replace(needs_position=not channel_roles)
-    needed = [] if choice.named_by_file else ["vehicle_id"]
+    needed = [] if choice.named_by_file or choice.named_by_part else ["vehicle_id"]
     needed += ["time", *_position_roles(found, choice)]
     needed += channel_roles
     for role in needed:
@@ -177,6 +204,8 @@ def assign(header: Sequence[str], choice: ColumnChoice, path: str) -> dict[str, 
             rivals = " and ".join(repr(header[index]) for index in found[role])
             raise InputError(f"In {path} both {rivals} could be the {role}; choose with --columns {role}=NAME.")
     optional = ["date", "missing"] if "polyline" in needed else ["date"]
+    if "lon" in needed:
+        optional += ["ns", "ew"]
     indexes = {role: found[role][0] for role in needed + optional if role in found}
     if "lon" in indexes or "point" in indexes:
         taken = {index for role, index in indexes.items() if not role.startswith(CHANNEL)}
@@ -201,7 +230,7 @@ def essential(indexes: dict[str, int]) -> dict[str, int]:
     >>> essential({"time": 0, "lon": 1, "lat": 2, "heading": 3})
     {'time': 0, 'lon': 1, 'lat': 2}
     """
-    return {role: index for role, index in indexes.items() if role not in REPORTED_ROLES}
+    return {role: index for role, index in indexes.items() if role not in (*REPORTED_ROLES, "ns", "ew")}
 
 
 def _remedy_for_missing(role: str) -> str:

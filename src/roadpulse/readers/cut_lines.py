@@ -13,29 +13,32 @@ import numpy as np
 import pyarrow as pa
 
 from roadpulse.readers.chunks import BrokenRow, Chunk
+from roadpulse.readers.documents import compression_of
 
 TAIL_BYTES = 4096
 LEAST_LINES = 5  # above the last, to compare it with
 LEAST_LOST_DIGITS = 2  # a number may lack one digit by chance, as a zero that was not written
-LAST_NUMBER = re.compile(r"-?\d+(?:\.(\d*))?$")
+LAST_NUMBER = re.compile(r"(?P<whole>\d+)(?:\.(?P<decimals>\d*))?$")
 
 
 def cut_last_line(path: str) -> str | None:
     """Return the file's last line if it seems to be cut short. A packed file cannot be read while it grows."""
-    if path.lower().endswith(".gz"):
+    if compression_of(path):
         return None
     with open(path, "rb") as file:
         file.seek(max(os.path.getsize(path) - TAIL_BYTES, 0))
         *above, last = re.split(r"\r\n?|\n", file.read(TAIL_BYTES).decode(errors="replace"))
-    decimals = [_decimals(line) for line in above[1:]]  # the first is the header, or only the end of a line
-    if len(decimals) < LEAST_LINES or not LAST_NUMBER.search(last):
+    above = above[1:]  # the first is the header, or only the end of a line
+    if len(above) < LEAST_LINES or not LAST_NUMBER.search(last):
         return None
-    return last if _decimals(last) <= np.percentile(decimals, 10, method="lower") - LEAST_LOST_DIGITS else None
+    part = "decimals" if any(_digits(line, "decimals") for line in above) else "whole"  # as degrees times 1e7 are
+    usual_digits = np.percentile([_digits(line, part) for line in above], 10, method="lower")
+    return last if _digits(last, part) <= usual_digits - LEAST_LOST_DIGITS else None
 
 
-def _decimals(line: str) -> int:
+def _digits(line: str, part: str) -> int:
     number = LAST_NUMBER.search(line)
-    return len(number[1] or "") if number else 0
+    return len(number[part] or "") if number else 0
 
 
 def without_cut_line(path: str, chunks: Iterable[Chunk]) -> Iterator[Chunk]:

@@ -1,4 +1,4 @@
-"""Read delimited text, plain or gzip, as columns of text.
+"""Read delimited text, plain or compressed, as columns of text.
 
 The first lines tell the separator and the header. Arrow then reads the rows that have as many fields as the header.
 It hands back the others, the ragged rows, which are split one by one and kept if all their needed fields are there.
@@ -18,6 +18,7 @@ import pyarrow.csv
 
 from roadpulse.core.errors import InputError
 from roadpulse.core.limits import LONGEST_LINE_BYTES
+from roadpulse.readers import traccar
 from roadpulse.readers.chunks import BrokenRow, Chunk
 from roadpulse.readers.columns import REQUIRED, ColumnChoice, assign, essential, recognise
 from roadpulse.readers.documents import line_too_long, open_text
@@ -63,8 +64,6 @@ def read_delimited(path: str, choice: ColumnChoice, encoding: str) -> Iterator[C
         head = stream.read(HEAD_BYTES)
     is_whole_file = len(head) < HEAD_BYTES
     lines = re.split(r"\r\n?|\n", head.decode("utf-8-sig", "replace"), maxsplit=HEAD_LINES)
-    if b"\0" in head[:200]:
-        raise InputError(f"{path} is not text in {encoding}; if a spreadsheet saved it, try --encoding utf-16.")
     if len(lines) == 1 and not is_whole_file:
         raise InputError(f"The first line of {path} runs on for more than {HEAD_BYTES >> 10} kB, so it is no header.")
     if _are_blank(lines):
@@ -154,6 +153,8 @@ def _find_layout(path: str, lines: list[str], choice: ColumnChoice) -> Layout:
     number, separator = max(roles_named, key=lambda trial: roles_named[trial])
     if roles_named[number, separator]:
         header = _split(lines[number], separator)
+        if traccar.is_export(header):
+            choice = traccar.with_its_names(choice, header)
         return Layout(separator, number + 1, len(header), assign(header, choice, path), header)
     if not choice.names and any(map(T_DRIVE_ROW.fullmatch, lines)):
         return T_DRIVE
@@ -182,12 +183,16 @@ def _ragged_rows(path: str, ragged: list[RaggedRow], layout: Layout) -> Chunk:
     numbers: list[int] = []
     kept: list[list[str]] = []
     broken: list[BrokenRow] = []
+    is_traccar = layout.separator == "," and traccar.is_export(layout.header)
     for number, text in ragged:
         _refuse_open_quote(path, number, text, layout)
         if len(text) > LONGEST_LINE_BYTES:
             raise line_too_long(path)
         fields = _split(text, layout.separator)
         has_needed_fields = len(fields) > max(essential(layout.indexes).values())
+        if is_traccar:
+            has_needed_fields = len(fields) > layout.width  # it writes every field, so a short row was cut off
+            fields = traccar.rejoin_address(text, layout.header) or fields
         if has_needed_fields and _are_blank(fields[layout.width :]):
             numbers.append(number)
             kept.append(fields + [""] * (layout.width - len(fields)))

@@ -1,16 +1,41 @@
-"""Open plain and gzip files, and limit the size of those that must be read whole."""
+"""Open plain and compressed files, and limit the size of those that must be read whole."""
 
 import codecs
+import io
+import re
+from collections.abc import Iterator
+from xml.etree import ElementTree
 
+import defusedxml.ElementTree
 import pyarrow as pa
 
 from roadpulse.core.errors import InputError
 from roadpulse.core.limits import LARGEST_DOCUMENT_BYTES, LONGEST_LINE_BYTES
 
+# How a compressed file begins, by Arrow's name for the compression. Parallel zstd begins with a frame to skip.
+COMPRESSIONS = {"gzip": rb"\x1f\x8b", "bz2": rb"BZh[1-9][1\x17]", "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18"}
+COMPRESSED_ENDING = re.compile(r"\.(gz|bz2|zst|zstd)$", re.IGNORECASE)
+
+
+def compression_of(path: str) -> str | None:
+    """Return the key of COMPRESSIONS that the file's first bytes show, or None for a plain file."""
+    with open(path, "rb") as file:
+        head = file.read(8)
+    return next((name for name, signature in COMPRESSIONS.items() if re.match(signature, head)), None)
+
+
+def plain_name(name: str) -> str:
+    """Return a file's name without the ending of its compression.
+
+    >>> plain_name("van-7.csv.zst")
+    'van-7.csv'
+    """
+    return COMPRESSED_ENDING.sub("", name)
+
 
 def open_bytes(path: str) -> pa.NativeFile:
-    """Return a stream of the file's bytes, unpacked if its name ends in .gz."""
-    return pa.input_stream(path, compression="gzip" if path.lower().endswith(".gz") else None)
+    """Return a stream of the file's bytes, unpacked if it is compressed."""
+    return pa.input_stream(path, compression=compression_of(path))
 
 
 def open_text(path: str, encoding: str) -> pa.NativeFile:
@@ -18,12 +43,33 @@ def open_text(path: str, encoding: str) -> pa.NativeFile:
     return pa.transcoding_input_stream(open_bytes(path), codecs.lookup(encoding).name, "utf-8")
 
 
+def read_lines(path: str, encoding: str, errors: str = "strict") -> Iterator[str]:
+    """Yield the file's lines with their line breaks. Raise InputError at one that is over the limit."""
+    with io.TextIOWrapper(open_text(path, encoding), "utf-8-sig", errors) as text:
+        while line := text.readline(LONGEST_LINE_BYTES + 1):
+            if len(line) > LONGEST_LINE_BYTES:
+                raise line_too_long(path)
+            yield line
+
+
 def read_whole(path: str, stream: pa.NativeFile) -> bytes:
     """Return all the bytes of a stream, and close it. Raise InputError if there are too many."""
+    content = bytearray()
     with stream:
-        content = stream.read(LARGEST_DOCUMENT_BYTES + 1)
-    check_size(path, len(content))
-    return content
+        while block := stream.read(1 << 20):
+            content += block
+            check_size(path, len(content))
+    return bytes(content)
+
+
+def parse_xml(path: str, content: bytes, kind: str) -> ElementTree.Element:
+    """Return the root of an XML document. `kind` names its format in a message."""
+    try:
+        return defusedxml.ElementTree.fromstring(content.lstrip())
+    except defusedxml.DefusedXmlException:
+        raise InputError(f"{path} declares XML entities, which are never expanded; save it without them.") from None
+    except (ElementTree.ParseError, ValueError, LookupError) as problem:
+        raise InputError(f"{path} is not a whole {kind} file: {problem}.") from problem
 
 
 def check_size(path: str, size: int) -> None:

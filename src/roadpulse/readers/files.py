@@ -12,24 +12,17 @@ from urllib.parse import unquote
 
 from roadpulse.core.errors import InputError
 from roadpulse.core.limits import DEEPEST_FOLDERS
-from roadpulse.readers.documents import open_bytes
+from roadpulse.readers.documents import compression_of, open_bytes, plain_name
 from roadpulse.readers.forgotten import Forgotten
+from roadpulse.readers.signatures import is_poll
 
 LOG_ENDINGS = (
-    ".csv",
-    ".tsv",
-    ".tab",
-    ".txt",
-    ".log",
-    ".dat",
-    ".parquet",
-    ".pq",
-    ".jsonl",
-    ".ndjson",
-    ".json",
-    ".gpx",
-    ".xlsx",
-)
+    ".csv", ".tsv", ".tab", ".txt", ".log", ".dat", ".parquet", ".pq", ".jsonl", ".ndjson", ".json", ".xlsx", ".gpx",
+    ".nmea", ".nma", ".pb", ".geojson", ".geojsonl", ".geojsons", ".gpkg", ".shp", ".fgb", ".kml", ".kmz", ".zip",
+    ".tar", ".tgz", ".tbz2", ".tzst",
+)  # fmt: skip
+SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")  # that lie beside the .shp
+NOTES = re.compile(r"(readme|licen[cs]e)\b", re.IGNORECASE)  # published data come with these
 HIDDEN_PREFIXES = (".", "~$", "_SUCCESS", "_temporary", "__MACOSX", "_metadata", "_common_metadata")
 BLOCK_BYTES = 1 << 20
 GZIP_SIZES = 1 << 32  # gzip records a size modulo this
@@ -91,7 +84,23 @@ def vehicle_of(path: str) -> str:
     >>> vehicle_of("logs/taxi-7.csv.gz")
     'taxi-7'
     """
-    return Path(Path(path).name.removesuffix(".gz")).stem
+    return Path(plain_name(Path(path).name)).stem
+
+
+def is_log(file: Path) -> bool:
+    """Return whether a file in a folder or an archive is to be read."""
+    if plain_name(file.name).lower().endswith(LOG_ENDINGS):
+        return not NOTES.match(file.name)
+    return file.is_file() and is_poll(str(file))
+
+
+def parts_of(path: str) -> list[str]:
+    """Return the files that make up a log. Only a shapefile has more than one."""
+    file = Path(path)
+    if file.suffix.lower() != ".shp":
+        return [path]
+    beside = (file.with_suffix(ending) for part in SHAPEFILE_PARTS for ending in (part, part.upper()))
+    return [path, *(str(part) for part in beside if part.is_file())]
 
 
 def _expand(given: str, passed_over: list[str]) -> Iterator[Path]:
@@ -105,6 +114,8 @@ def _expand(given: str, passed_over: list[str]) -> Iterator[Path]:
     for match in matches:
         if os.path.isdir(match):
             yield from _logs_in(match, passed_over)
+        elif Path(match).suffix.lower() in SHAPEFILE_PARTS and Path(match).with_suffix(".shp").exists():
+            yield Path(match).with_suffix(".shp").absolute()
         else:
             yield Path(match).absolute()
 
@@ -114,17 +125,16 @@ def _logs_in(top: str, passed_over: list[str]) -> Iterator[Path]:
         if len(Path(folder).relative_to(top).parts) > DEEPEST_FOLDERS:
             raise InputError(f"The folders in {top} lie more than {DEEPEST_FOLDERS} deep, or a link runs in a circle.")
         # os.walk enters only the folders that are left in this list.
-        subfolders[:] = sorted(
-            name for name in subfolders if not _is_hidden(name) and not _is_store(Path(folder, name))
-        )
-        for name in sorted(name for name in names if not _is_hidden(name)):
-            if name.lower().removesuffix(".gz").endswith(LOG_ENDINGS):
+        subfolders[:] = sorted(name for name in subfolders if not is_hidden(name) and not _is_store(Path(folder, name)))
+        for name in sorted(name for name in names if not is_hidden(name)):
+            if is_log(Path(folder, name)):
                 yield Path(folder, name).absolute()
-            else:
+            elif not name.lower().endswith(SHAPEFILE_PARTS):
                 passed_over.append(str(Path(folder, name)))
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
+    """Return whether a file or folder is one that a program made for itself."""
     return name.startswith(HIDDEN_PREFIXES)
 
 
@@ -136,18 +146,31 @@ def _identify(path: Path, named_by_file: bool) -> Source:
     try:
         with path.open("rb") as content:
             digest = hashlib.file_digest(content, "sha256")
+        for part in parts_of(str(path))[1:]:
+            with open(part, "rb") as content:
+                digest.update(hashlib.file_digest(content, "sha256").digest())
     except OSError as problem:
         raise InputError(f"Cannot read {path}: {problem.strerror}.") from problem
     return Source(_source_id(digest, path, named_by_file), str(path), path.stat().st_size)
 
 
-def unpacked_size(file: Source) -> int:
-    """Return the size that a gzip file's last four bytes give, modulo GZIP_SIZES. For any other file it is 0."""
-    if file.path.lower().endswith(".gz"):
-        with suppress(OSError), open(file.path, "rb") as content:  # reading the file names any fault
-            content.seek(-4, os.SEEK_END)
-            return int.from_bytes(content.read(), "little")
-    return 0
+def unpacked_size(file: Source, most: int) -> int:
+    """Return a compressed file's size once unpacked, modulo GZIP_SIZES. It may be 0 if that is over `most` bytes.
+
+    For a plain file it is 0. Only gzip states the size, in its last four bytes; the others must be unpacked.
+    """
+    size = 0
+    with suppress(OSError):  # reading the file names any fault
+        compression = compression_of(file.path)
+        if compression == "gzip":
+            with open(file.path, "rb") as content:
+                content.seek(-4, os.SEEK_END)
+                return int.from_bytes(content.read(), "little")
+        if compression:
+            with open_bytes(file.path) as content:
+                while size <= most and (block := content.read(BLOCK_BYTES)):
+                    size += len(block)
+    return size % GZIP_SIZES if size <= most else 0
 
 
 def begins_with(file: Source, source_id: int, size: int, named_by_file: bool) -> bool:

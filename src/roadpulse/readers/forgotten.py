@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from roadpulse.core.compiled import Array
 from roadpulse.core.days import milliseconds
+from roadpulse.readers.documents import plain_name
 
 DIGEST_LENGTH = 24  # hexadecimal digits of SHA-256
 
@@ -87,5 +88,5 @@ class Forgotten(NamedTuple):
             return path
         folder, slash, name = path.rpartition("/")
         folder = re.sub(r"(?<==)[^/]+", lambda value: mask(value[0]), folder)
-        stem = PurePosixPath(name.removesuffix(".gz")).stem
+        stem = PurePosixPath(plain_name(name)).stem
         return folder + slash + mask(stem) + name[len(stem) :]

@@ -1,25 +1,32 @@
-"""Tell a file's format by its first bytes or its name, and read it."""
+"""Hand a file, or each log in an archive, to the module for its format."""
 
-import codecs
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 import pyarrow as pa
 
 from roadpulse.core.errors import InputError
-from roadpulse.readers.chunks import Chunk
+from roadpulse.readers.archives import ARCHIVES, Log, Unpacker
+from roadpulse.readers.chunks import MEMBER_ROWS, Chunk
+from roadpulse.readers.columns import ColumnChoice
 from roadpulse.readers.cut_lines import without_cut_line
 from roadpulse.readers.delimited import read_delimited
-from roadpulse.readers.documents import line_too_long, open_bytes, open_text
+from roadpulse.readers.documents import compression_of, line_too_long
 from roadpulse.readers.excel import read_excel
-from roadpulse.readers.files import Source
+from roadpulse.readers.files import Source, vehicle_of
+from roadpulse.readers.gis import read_geojson, read_layers
 from roadpulse.readers.gpx import read_gpx
+from roadpulse.readers.gtfs_realtime import PollReader
+from roadpulse.readers.kml import read_kml
+from roadpulse.readers.nmea import read_nmea
 from roadpulse.readers.parquet import read_parquet
 from roadpulse.readers.records import read_records
 from roadpulse.readers.rows import ReadOptions, RowReader, Tables
+from roadpulse.readers.signatures import Format, format_of
 
-PARQUET_MAGIC = b"PAR1"
-ZIP_MAGIC = b"PK\3\4"  # an .xlsx workbook is a zip archive
-OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
+NOT_STREAMED = (Format.PARQUET, Format.WORKBOOK, Format.GIS_BINARY)  # their libraries need a plain file
 
 
 def read_source(source: Source, options: ReadOptions, root: str = "") -> Iterator[Tables]:
@@ -44,23 +51,72 @@ def read_source(source: Source, options: ReadOptions, root: str = "") -> Iterato
 
 
 def _chunks(path: str, options: ReadOptions) -> Iterator[Chunk]:
-    with open_bytes(path) as stream:
-        magic = stream.read(4)
-    if magic == PARQUET_MAGIC:
-        return read_parquet(path, options.choice)
-    if magic == ZIP_MAGIC:
-        return read_excel(path, options.choice)
-    if magic == OLD_EXCEL_MAGIC:
-        raise InputError(f"{path} is an old or locked Excel file; save it as .xlsx or CSV.")
+    log = Log(path, format_of(path, options.encoding))
+    if log.format in ARCHIVES:
+        with _scratch_folder(shown_as=path) as folder:
+            logs = Unpacker(path, folder, options.encoding).logs(log)
+            yield from _chunks_of_archive(logs, folder, path, options)
+    else:
+        yield from _chunks_of_log(log, options)
 
-    name = path.lower().removesuffix(".gz")
-    if name.endswith(".gpx"):
-        return read_gpx(path, options.choice)
-    with open_text(path, options.encoding) as stream:
-        head = stream.read(1024).removeprefix(codecs.BOM_UTF8)
-    start = b"".join(head.split())  # without white space
-    if start.startswith((b"<?xml", b"<gpx")):
-        return read_gpx(path, options.choice)
-    if start.startswith((b'{"', b"[{")) or name.endswith((".jsonl", ".ndjson")):
-        return read_records(path, options.choice, options.encoding, is_array=start.startswith(b"[{"))
-    return without_cut_line(path, read_delimited(path, options.choice, options.encoding))
+
+@contextmanager
+def _scratch_folder(shown_as: str) -> Iterator[Path]:
+    """A temporary folder, which the user does not know. So messages about the files in it name another."""
+    with tempfile.TemporaryDirectory(prefix="roadpulse-") as folder:
+        try:
+            yield Path(folder)
+        except InputError as problem:
+            raise InputError(str(problem).replace(folder, shown_as)) from problem
+
+
+def _chunks_of_archive(logs: Iterable[Log], folder: Path, path: str, options: ReadOptions) -> Iterator[Chunk]:
+    polls = PollReader(path, options.choice)  # one for all, as each poll repeats much of the one before
+    for number, log in enumerate(logs):
+        rows_above = number * MEMBER_ROWS
+        if log.format is Format.POLL:
+            yield from polls.read(log.path, rows_above)
+            continue
+        member = Path(log.path).relative_to(folder).as_posix()
+        for chunk in _chunks_of_log(log, options):
+            broken = [row._replace(row=rows_above + row.row) for row in chunk.broken]
+            if "vehicle_id" not in chunk.columns:  # `forget` finds a reject by the id in its text
+                broken = [row._replace(text=f"{vehicle_of(member)},{row.text}") for row in broken]
+            yield chunk._replace(rows=rows_above + chunk.rows, broken=broken, member=member)
+    yield from polls.rest()
+
+
+def _chunks_of_log(log: Log, options: ReadOptions) -> Iterator[Chunk]:
+    if log.format in NOT_STREAMED and compression_of(log.path):
+        with _scratch_folder(shown_as=str(Path(log.path).parent)) as folder:
+            copy = Unpacker(log.path, folder, options.encoding).decompressed(log.path)
+            yield from _read(log._replace(path=copy), options.choice, options.encoding)
+    else:
+        yield from _read(log, options.choice, options.encoding)
+
+
+def _read(log: Log, choice: ColumnChoice, encoding: str) -> Iterator[Chunk]:
+    path = log.path
+    match log.format:
+        case Format.DELIMITED:
+            yield from without_cut_line(path, read_delimited(path, choice, encoding))
+        case Format.JSON_LINES | Format.JSON_ARRAY:
+            yield from read_records(path, choice, encoding, is_array=log.format is Format.JSON_ARRAY)
+        case Format.PARQUET:
+            yield from read_parquet(path, choice)
+        case Format.WORKBOOK:
+            yield from read_excel(path, choice)
+        case Format.GPX:
+            yield from read_gpx(path, choice)
+        case Format.KML:
+            yield from read_kml(path, choice)
+        case Format.GEOJSON:
+            yield from read_geojson(path, choice, encoding)
+        case Format.GIS_BINARY:
+            yield from read_layers(path, choice)
+        case Format.NMEA:
+            yield from read_nmea(path, choice, encoding)
+        case Format.POLL:
+            polls = PollReader(path, choice)
+            yield from polls.read(path)
+            yield from polls.rest()

@@ -12,6 +12,7 @@ from roadpulse.core.compiled import Array
 from roadpulse.core.errors import SettingsError
 
 NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+WHOLE_NUMBERS = {"degrees-e5": 1e5, "degrees-e6": 1e6, "degrees-e7": 1e7}  # for --crs, with the number for one degree
 # GCJ-02, the shifted coordinates of Chinese maps, is defined on this ellipsoid, around this origin.
 KRASOVSKY_RADIUS_M = 6_378_245.0
 KRASOVSKY_ECCENTRICITY_SQUARED = 0.006693421622965943
@@ -45,7 +46,7 @@ def is_blank(column: pa.Array) -> Array:
 
 
 def to_wgs84(x: Array, y: Array, crs: str | None) -> tuple[Array, Array]:
-    """Return longitudes and latitudes in WGS 84 degrees. `crs` is "gcj02", a system that PROJ knows, or None.
+    """Return longitudes and latitudes in WGS 84 degrees. `crs` is "gcj02", in WHOLE_NUMBERS, known to PROJ, or None.
 
     >>> lon, lat = to_wgs84(np.array([0.0, 111_319.49]), np.zeros(2), "EPSG:3857")
     >>> lon.round(3).tolist()
@@ -53,6 +54,8 @@ def to_wgs84(x: Array, y: Array, crs: str | None) -> tuple[Array, Array]:
     """
     if crs is None:
         return x, y
+    if per_degree := WHOLE_NUMBERS.get(crs.lower()):
+        return x / per_degree, y / per_degree
     if crs.lower().replace("-", "") == "gcj02":
         return _from_gcj02(x, y)
     return _transformer(crs).transform(x, y)
@@ -65,7 +68,7 @@ def _transformer(crs: str) -> Any:
     try:
         return pyproj.Transformer.from_crs(crs, "EPSG:4326", always_xy=True)
     except pyproj.exceptions.ProjError as problem:
-        raise SettingsError(f"--crs: {crs!r} is neither gcj02 nor a system such as EPSG:3857.") from problem
+        raise SettingsError(f"--crs: {crs!r} is not gcj02, degrees-e7 or a system such as EPSG:3857.") from problem
 
 
 def _from_gcj02(shifted_lon: Array, shifted_lat: Array) -> tuple[Array, Array]:

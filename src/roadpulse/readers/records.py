@@ -1,6 +1,5 @@
 """Read JSON Lines, or one JSON array of objects, as columns of text."""
 
-import io
 import json
 from collections.abc import Iterator
 from itertools import islice
@@ -10,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 
 from roadpulse.core.errors import InputError
-from roadpulse.core.limits import DEEPEST_JSON, LONGEST_LINE_BYTES
+from roadpulse.core.limits import DEEPEST_JSON
 from roadpulse.readers.chunks import CHUNK_ROWS, BrokenRow, Chunk
 from roadpulse.readers.columns import ColumnChoice, assign
-from roadpulse.readers.documents import line_too_long, open_text, read_whole
+from roadpulse.readers.documents import open_text, read_lines, read_whole
 
 Record = dict[str, str | None]  # one flattened JSON object
 
@@ -27,7 +26,7 @@ decode = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=N
 
 def read_records(path: str, choice: ColumnChoice, encoding: str, *, is_array: bool) -> Iterator[Chunk]:
     """Yield the file's objects as chunks. A line or an element that is no object is a broken row."""
-    items = _elements(path, encoding) if is_array else _lines(path, encoding)
+    items = _elements(path, encoding) if is_array else read_lines(path, encoding)
     numbered_items = enumerate(items, 1)
     names_so_far: dict[str, None] = {}  # an ordered set
     while batch := list(islice(numbered_items, CHUNK_ROWS)):
@@ -89,14 +88,6 @@ def _fields(record: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[s
             yield prefix + name, None
         else:  # true, false, or a list, whose numbers were kept as text and must lose their quotes
             yield prefix + name, json.dumps(value).replace('"', "")
-
-
-def _lines(path: str, encoding: str) -> Iterator[str]:
-    with io.TextIOWrapper(open_text(path, encoding), "utf-8-sig") as text:
-        while line := text.readline(LONGEST_LINE_BYTES + 1):
-            if len(line) > LONGEST_LINE_BYTES:
-                raise line_too_long(path)
-            yield line
 
 
 def _elements(path: str, encoding: str) -> Iterator[Any]:

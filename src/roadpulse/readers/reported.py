@@ -110,14 +110,32 @@ def read_reported(columns: Mapping[str, pa.Array], rows: int) -> dict[str, Array
         return np.full(rows, np.nan)
 
     role = next((role for role in SPEED_UNITS if role in columns), "speed_kmh")
+    speed_kmh, speed = numbers(role) * KMH_PER_UNIT[SPEED_UNITS[role]], numbers("speed")
+    written = columns.get("speed", columns.get(role))
+    if written is not None and pa.types.is_string(written.type) and np.isnan(np.fmax(speed, speed_kmh)).any():
+        speed_kmh = np.fmax(speed_kmh, _speeds_with_units(written))
     accuracy_m, hdop = numbers("accuracy"), numbers("hdop")
     by_hdop_m = np.where((hdop > 0) & (hdop < UNKNOWN_HDOP), METRES_PER_HDOP * hdop, np.nan)
     return {
-        "speed_kmh": numbers(role) * KMH_PER_UNIT[SPEED_UNITS[role]],
-        "speed": numbers("speed"),
+        "speed_kmh": speed_kmh,
+        "speed": speed,
         "heading_deg": numbers("heading"),
         "accuracy_m": np.where(accuracy_m > 0, accuracy_m, by_hdop_m),
     }
+
+
+def _speeds_with_units(texts: pa.Array) -> Array:
+    """Return km/h for each value that states its own unit, as in a report for people to read. Others give NaN.
+
+    >>> _speeds_with_units(pa.array(["10.0 kn", "36,5 km/h", "7"])).tolist()
+    [18.52, 36.5, nan]
+    """
+    found = pc.extract_regex(pc.utf8_lower(texts), r"^\s*(?P<number>[\d.,]+)\s*(?P<unit>[a-z/]+)\s*$")
+    number, unit = found.flatten()
+    unit = pc.replace_substring(unit.fill_null(""), "/", "")
+    is_unit = (pc.match_substring_regex(unit, f"^({UNIT_WORDS[role]})$") for role in SPEED_UNITS)
+    factors = [KMH_PER_UNIT[name] for name in SPEED_UNITS.values()]
+    return read_numbers(number) * np.select([mask.to_numpy(zero_copy_only=False) for mask in is_unit], factors, np.nan)
 
 
 def is_marked_invalid(columns: Mapping[str, pa.Array], rows: int) -> Array:

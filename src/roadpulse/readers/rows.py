@@ -27,9 +27,12 @@ from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS, TIME
 from roadpulse.readers.chunks import Chunk
 from roadpulse.readers.clocks import earlier_and_later_ms, resolve_repeated_hours
 from roadpulse.readers.columns import CHANNEL, ColumnChoice, parse_choice, stated_offset_ms
+from roadpulse.readers.coordinates import CoordinateReader
+from roadpulse.readers.damage import refuse_lost_seconds, refuse_rounded_ids
+from roadpulse.readers.dates import DateJoiner
 from roadpulse.readers.files import LIVE_SOURCE, Source, vehicle_of
 from roadpulse.readers.names import normalise
-from roadpulse.readers.positions import is_blank, read_numbers, to_wgs84
+from roadpulse.readers.positions import is_blank, to_wgs84
 from roadpulse.readers.readings import as_maps, as_series, read_channel
 from roadpulse.readers.reported import is_marked_invalid, read_reported
 from roadpulse.readers.shapes import split_points, split_trips
@@ -37,8 +40,11 @@ from roadpulse.readers.times import EARLIEST_MS, LATEST_MS, NO_TIME, TimeReader
 
 REJECT_HINTS = {
     "wrong_column_count": "check the separator, and that values which contain it are quoted",
-    "cut_line": "the file ends in the middle of a number, so read it again when it is whole",
+    "cut_line": "the file ends in the middle of a row, so read it again when it is whole",
     "bad_json": "each line must be one JSON object",
+    "bad_sentence": "the NMEA sentences are garbled, or fail their checksums",
+    "bad_poll": "a .pb file must be one whole reply of a GTFS-realtime feed",
+    "other_feed": "this GTFS-realtime feed has trip updates or alerts; give the feed of vehicle positions",
     "no_vehicle": "name the vehicle's column with --columns vehicle_id=NAME",
     "long_id": "name the vehicle's column with --columns vehicle_id=NAME",
     "bad_time": "times need a date and a time of day, as in 2024-03-05 08:15:00, or epoch seconds",
@@ -48,7 +54,8 @@ REJECT_HINTS = {
     "bad_position": "positions must be plain numbers",
     "zero_position": "the receiver had no fix",
     "swapped_position": "latitude and longitude look swapped, which --columns lon=NAME,lat=NAME puts right",
-    "not_degrees": "if these are projected metres, name their system, as in --crs EPSG:3857",
+    "not_degrees": "give --crs degrees-e6 or degrees-e7 for degrees in whole numbers, or for metres their system, "
+    "as in --crs EPSG:3857",
     "skipped_hour": "the clocks skipped that time, so check --input-timezone",
     "repeated_hour": "the clocks showed that time twice, and the order of the rows does not tell which is meant",
     "no_reading": "the row has neither a position nor a number in any of the --channels",
@@ -134,11 +141,21 @@ class RowReader:
         self.options = options
         self.channels = options.channel_list if channels is None else channels
         self.times = TimeReader(source.name, options.date_order)
+        self.dates = DateJoiner()
+        self.coordinates = CoordinateReader()
+        self.member = ""  # the log that is being read, if the source is an archive
         self.in_repeated_hour: list[pa.Table] = []  # held back, as only the whole file can tell which hour is meant
+
+    @property
+    def name(self) -> str:
+        """The path by which the user knows the file that is being read."""
+        return self.source.forgotten.masked(f"{self.source.name}/{self.member}") if self.member else self.source.name
 
     def read(self, chunks: Iterable[Chunk]) -> Iterator[Tables]:
         """Yield the raw rows, the readings and the rejects of the chunks, without the rows that were forgotten."""
         for chunk in chunks:
+            if chunk.member != self.member:
+                self.member, self.dates, self.coordinates = chunk.member, DateJoiner(), CoordinateReader()
             broken = [row for row in chunk.broken if not self.source.forgotten.is_named_in(row.text)]
             if broken:
                 rows, reasons, texts = zip(*broken, strict=True)
@@ -147,6 +164,7 @@ class RowReader:
                 if self.options.may_lack_channels:
                     self.channels = [one for one in self.options.channel_list if CHANNEL + one.name in chunk.columns]
                 yield from self._read_chunk(chunk)
+        self.member = ""
         if self.in_repeated_hour:
             held_back = pa.concat_tables(self.in_repeated_hour)
             resolved, unresolved_rows, texts = resolve_repeated_hours(held_back, self.options.zone)
@@ -168,6 +186,10 @@ class RowReader:
         faults = id_faults | time_faults
         lacks_id_or_time = _any_of(faults.values(), size)
         lacks_position = _any_of(position_faults.values(), size)
+        if self.source.source_id != LIVE_SOURCE:
+            is_fix = ~lacks_id_or_time & ~lacks_position & (early_ms == late_ms)
+            refuse_rounded_ids(self.name, vehicle, early_ms, lon, lat, is_fix)
+            refuse_lost_seconds(self.name, vehicle, early_ms, lon, lat, is_fix)
         has_reading = _any_of((~np.isnan(values) for values in readings.values()), size)
         if readings:  # a sensor's row may leave its position blank
             is_position_blank = is_blank(_column(chunk, "lon")) & is_blank(_column(chunk, "lat"))
@@ -206,14 +228,15 @@ class RowReader:
         if "vehicle_id" in chunk.columns:
             ids = chunk.columns["vehicle_id"]
         else:
-            ids = pa.repeat(vehicle_of(self.source.path), len(chunk.rows))
+            ids = pa.repeat(vehicle_of(self.member or self.source.path), len(chunk.rows))
         ids = pc.utf8_trim_whitespace(ids.cast(pa.string())).fill_null("")
         length = pc.utf8_length(ids).to_numpy()
         return ids, {"no_vehicle": length == 0, "long_id": length > LONGEST_ID}
 
     def _read_times(self, chunk: Chunk, number_in_trip: Array | None) -> tuple[Array, Array, Faults]:
         """Return the earlier and the later UTC moment that each time can mean. They differ only in a repeated hour."""
-        written_ms, is_local = self.times.read(_with_date(chunk.columns))
+        dated = self.dates.join(chunk.columns, chunk.time_name)
+        written_ms, is_local = self.times.read(dated.times)
         in_range = (written_ms >= EARLIEST_MS) & (written_ms < LATEST_MS)
         self._refuse_bare_dates(chunk, written_ms[in_range])
         early_ms = written_ms.copy()
@@ -221,6 +244,8 @@ class RowReader:
         needs_zone = is_local & in_range
         if needs_zone.any():
             early_ms[needs_zone], late_ms[needs_zone] = self._to_utc(written_ms[needs_zone], chunk.time_name)
+        if dated.later_ms is not None:
+            early_ms, late_ms = (np.where(ms == NO_TIME, ms, ms + dated.later_ms) for ms in (early_ms, late_ms))
 
         faults = {"bad_time": written_ms == NO_TIME, "absurd_year": ~in_range, "skipped_hour": early_ms == NO_TIME}
         if self.source.source_id == LIVE_SOURCE:
@@ -253,9 +278,9 @@ class RowReader:
             )
 
     def _read_positions(self, chunk: Chunk) -> tuple[Array, Array, Faults]:
-        x = read_numbers(_column(chunk, "lon"))
-        y = read_numbers(_column(chunk, "lat"))
-        lon, lat = to_wgs84(x, y, self.options.crs or chunk.crs)
+        crs = self.options.crs or chunk.crs
+        x, y = self.coordinates.read(chunk.columns, len(chunk.rows), crs)
+        lon, lat = to_wgs84(x, y, crs)
         faults = {
             "not_valid": is_marked_invalid(chunk.columns, len(x)),
             "bad_position": ~np.isfinite(x) | ~np.isfinite(y),
@@ -309,7 +334,7 @@ class RowReader:
     def _rejects(self, rows: Array, reasons: Sequence[str], text: pa.Array) -> Tables:
         columns = {
             "source_id": np.full(len(rows), self.source.source_id),
-            "path": pa.repeat(self.source.name, len(rows)),
+            "path": pa.repeat(self.name, len(rows)),
             "row": rows,
             "reason": list(reasons),
             "text": pc.utf8_slice_codeunits(text, 0, LONGEST_REJECT_TEXT),
@@ -333,17 +358,3 @@ def _filter(rows: pa.Table, mask: Array) -> pa.Table:
 
 def _column(chunk: Chunk, role: str) -> pa.Array:
     return chunk.columns.get(role, pa.nulls(len(chunk.rows)))
-
-
-def _with_date(columns: dict[str, pa.Array]) -> pa.Array:
-    """Return the time column, in which each bare time of day has been given its date from the date column."""
-    times = columns["time"]
-    if "date" not in columns or pa.types.is_timestamp(times.type) or pa.types.is_floating(times.type):
-        return times
-    dates = columns["date"]
-    if pa.types.is_timestamp(dates.type):
-        dates = dates.cast(pa.date32())
-    date_text = pc.utf8_trim_whitespace(dates.cast(pa.string()))
-    time_text = pc.utf8_trim_whitespace(times.cast(pa.string()))
-    is_time_of_day = pc.match_substring_regex(time_text, r"^\d\d?:\d\d")
-    return pc.if_else(is_time_of_day, pc.binary_join_element_wise(date_text, time_text, " "), time_text)

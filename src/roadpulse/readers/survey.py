@@ -13,6 +13,8 @@ import tzfpy
 from roadpulse.core.compiled import Array
 from roadpulse.core.errors import InputError
 from roadpulse.core.schemas import SCHEMAS
+from roadpulse.readers.chunks import MEMBER_ROWS
+from roadpulse.readers.damage import spreadsheet_hint
 from roadpulse.readers.files import Source
 from roadpulse.readers.formats import read_source
 from roadpulse.readers.rows import FORGOTTEN, KEPT, READINGS_ONLY, REJECT_HINTS, ReadOptions
@@ -106,9 +108,10 @@ def check_rejects(counts: Mapping[str, int], examples: Callable[[], pa.Table]) -
     if rejected > kept:
         reason = max(reasons, key=lambda name: reasons[name])
         example = examples().filter(pc.field("reason") == reason).slice(0, 1).to_pylist()[0]
+        hint = spreadsheet_hint(reason, example["text"]) or REJECT_HINTS[reason]
         raise InputError(
             f"{rejected:,} of {rejected + kept:,} rows cannot be used, most for {reason}, such as row "
-            f"{example['row']} of {example['path']} ({example['text'][:80]!r}): {REJECT_HINTS[reason]}."
+            f"{example['row'] % MEMBER_ROWS} of {example['path']} ({example['text'][:80]!r}): {hint}."
         )
 
 

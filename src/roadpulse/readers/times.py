@@ -27,6 +27,7 @@ WRITTEN = (
     r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?$"
 )
 COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)[t ]?(\d\d)(\d\d)(\d\d)(z|[+-]\d{4})?$"  # 20240305t081500z
+SAS = r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)[: ]"  # 05mar2024:08:15:00
 EPOCH_NUMBER = r"^-?\d+([.,]\d+)?$|^\d\.\d{9,}e\+?\d\d?$"
 SHORTEST_ISO_TIME = len("2024-01-01 00:00")
 LEAST_DECIDING_ROWS = 3  # so that one garbled row does not settle the order of day and month
@@ -67,6 +68,7 @@ class TimeReader:
                     return self.read(text.cast(pa.timestamp("us", zone)))
 
         text = pc.replace_substring_regex(pc.utf8_lower(text), COMPACT, r"\1-\2-\3 \4:\5:\6\7")
+        text = pc.replace_substring_regex(text, SAS, r"\1 \2 \3 ")
         written = self._read_written(text)
         epoch_text = pc.if_else(pc.match_substring_regex(text, EPOCH_NUMBER), text, "")
         epoch_ms = _epoch_ms(_numbers(epoch_text))

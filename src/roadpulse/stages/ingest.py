@@ -16,7 +16,7 @@ from roadpulse.core.arrays import split_mix
 from roadpulse.core.errors import InputError
 from roadpulse.core.schemas import LONG, REAL, SCHEMAS, SERIES, TEXT
 from roadpulse.readers.chunks import Chunk
-from roadpulse.readers.files import Source
+from roadpulse.readers.files import Source, parts_of
 from roadpulse.readers.formats import read_source
 from roadpulse.readers.rows import ReadOptions, RowReader
 from roadpulse.readers.survey import SAMPLE_SIZE, Sample, check_rejects
@@ -65,7 +65,7 @@ def ingest_sources(
     counts = StageOutput(tuple(cached)).counts()
     if counts.get(UNSEEN):  # the executors do not share the driver's disk, so send them copies
         cached.pop().release()
-        copies = ship_copies(spark, [Path(file.path) for file in files])
+        copies = ship_copies(spark, [Path(part) for file in files for part in parts_of(file.path)])
         cached.append(_read_on_executors(spark, files, options, copies))
         counts = StageOutput(tuple(cached)).counts()
 

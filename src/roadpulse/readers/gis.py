@@ -1,0 +1,155 @@
+"""Read the layers of points in GeoPackage, shapefile, FlatGeobuf, GeoJSON and KML files, through GDAL."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import shapely
+
+from roadpulse.core.errors import InputError
+from roadpulse.readers.chunks import CHUNK_ROWS, SHEET_ROWS, BrokenRow, Chunk
+from roadpulse.readers.columns import POSITION_FORMS, ColumnChoice, assign, recognise
+from roadpulse.readers.documents import open_text, read_whole
+from roadpulse.readers.files import parts_of
+
+# The first GeoJSON standard let a file give its coordinate system as an address, which GDAL would fetch.
+LINKED_CRS = re.compile(rb'"crs"\s*:\s*\{[^{}]*(\{[^{}]*\}[^{}]*)?"type"\s*:\s*"(link|url)', re.IGNORECASE)
+ONE_FEATURE = re.compile(rb'[\s\x1e]*\{(?!.*"features").*\}\s*')
+
+
+class NoLog(InputError):
+    """A layer holds something other than fixes."""
+
+
+def read_geojson(path: str, choice: ColumnChoice, encoding: str) -> Iterator[Chunk]:
+    """Yield the points of a GeoJSON collection, or of a sequence with one feature on each line."""
+    content = read_whole(path, open_text(path, encoding)).decode("utf-8-sig").encode()
+    if LINKED_CRS.search(content):
+        raise InputError(f"{path} gives its coordinate system as a link; take that out, and name it with --crs.")
+    is_sequence = ONE_FEATURE.fullmatch(content.partition(b"\n")[0])
+    whole_lines, _, last_line = content.rpartition(b"\n")
+    is_cut = is_sequence and whole_lines and last_line.count(b"{") > last_line.count(b"}")
+    if content.strip():
+        nested = {"FLATTEN_NESTED_ATTRIBUTES": "YES", "NESTED_ATTRIBUTE_SEPARATOR": "."}
+        yield from read_layers(path, choice, whole_lines if is_cut else content, **nested)
+    if is_cut:
+        yield Chunk(
+            {}, np.zeros(0, np.int64), "", [BrokenRow(content.count(b"\n") + 1, "cut_line", last_line.decode())]
+        )
+
+
+def read_layers(path: str, choice: ColumnChoice, content: bytes | None = None, **options: str) -> Iterator[Chunk]:
+    """Yield the features of each layer that has a time, in its own coordinate system. Others, such as depots, are left.
+
+    `content` stands in for the file, and `options` are GDAL's for opening it.
+    """
+    import pyogrio  # noqa: PLC0415 - slow to load, and seldom needed
+
+    endings = {Path(part).suffix.lower() for part in parts_of(path)}
+    if ".shp" in endings and not {".shx", ".dbf"} <= endings:
+        raise InputError(f"{path} is only a part of a shapefile; put its .shx and .dbf files beside it.")
+    skipped: list[NoLog] = []
+    last_row = 0
+    try:
+        with warnings.catch_warnings(action="ignore"):  # GDAL's remarks, such as on an ending that it did not expect
+            layers = pyogrio.list_layers(content or path)
+        for layer, _ in layers:
+            rows_above = math.ceil(last_row / SHEET_ROWS) * SHEET_ROWS
+            with _open_layer(content or path, layer, options) as (meta, batches):
+                try:
+                    for chunk in _read_layer(path, layer, meta, batches, choice):
+                        last_row = rows_above + int(chunk.rows[-1])
+                        yield chunk._replace(rows=rows_above + chunk.rows)
+                except NoLog as problem:
+                    skipped.append(problem)
+    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as problem:
+        cause = re.sub(r"/vsimem/[^\s']*", path, str(problem)).partition("; It might help")[0].rstrip(".")
+        raise InputError(f"Cannot read {path}: {cause}.") from problem
+    if skipped and not last_row:
+        raise skipped[0]
+
+
+@contextmanager
+def _open_layer(file: str | bytes, layer: str, options: dict[str, str]) -> Iterator[tuple[dict[str, Any], Any]]:
+    """Times come as text, so that those with a zone and those without stay apart."""
+    import pyogrio  # noqa: PLC0415
+
+    opened = pyogrio.open_arrow(
+        file, layer, batch_size=CHUNK_ROWS, use_pyarrow=True, datetime_as_string=True, **options
+    )
+    with ExitStack() as stack:
+        with warnings.catch_warnings(action="ignore"):
+            meta_and_batches = stack.enter_context(opened)
+        yield meta_and_batches
+
+
+def _read_layer(path: str, layer: str, meta: dict[str, Any], batches: Any, choice: ColumnChoice) -> Iterator[Chunk]:
+    geometry = (meta["geometry_name"] or "wkb_geometry") if meta["geometry_type"] else None
+    is_position_chosen = any(role in choice.names for form in POSITION_FORMS for role in form)
+    if geometry and not is_position_chosen:
+        choice = choice.with_defaults(point=geometry)
+    header = batches.schema.names
+    names: dict[str, str] = {}
+    rows_read = 0
+    for batch in filter(len, batches):
+        if not names:
+            names = _find_names(path, header, batch, geometry, choice)
+        columns = {role: _plain(batch[name]) for role, name in names.items()}
+        crs = None
+        if geometry and names.get("point") == geometry:
+            columns["point"] = _points(batch[geometry])
+            crs = None if "undefined" in (meta["crs"] or "").lower() else meta["crs"]
+        if choice.named_by_part:
+            columns["vehicle_id"] = pa.repeat(layer, len(batch))
+        yield Chunk(columns, np.arange(rows_read, rows_read + len(batch)) + 1, names["time"], crs=crs)
+        rows_read += len(batch)
+
+
+def _find_names(
+    path: str, header: list[str], first: pa.RecordBatch, geometry: str | None, choice: ColumnChoice
+) -> dict[str, str]:
+    """Return the name of the column for each role. Raise NoLog if the layer has no points or no times."""
+    if geometry and choice.names.get("point") == geometry:
+        dimensions = shapely.get_dimensions(_shapes(first[geometry]))
+        if dimensions.max() > 0 and not (dimensions == 0).any():
+            raise NoLog(f"{path} holds lines or areas; a log needs a point with a time for each fix.")
+    # GDAL gives every KML layer a "timestamp", which must not compete with a column that holds the times.
+    is_unused = "timestamp" in header and first["timestamp"].null_count == len(first)
+    header = [name for name in header if not (name == "timestamp" and is_unused)]
+    if "timestamp" in header and "altitudeMode" in header:
+        choice = choice.with_defaults(time="timestamp")
+    found = recognise(header, choice)
+    try:
+        return {role: header[index] for role, index in assign(header, choice, path).items()}
+    except InputError as problem:
+        if "time" in found and ("point" in found or "lon" in found):
+            raise
+        raise NoLog(str(problem)) from None
+
+
+def _shapes(wkb: pa.Array) -> Any:
+    return shapely.from_wkb(getattr(wkb, "storage", wkb).to_numpy(zero_copy_only=False), on_invalid="ignore")
+
+
+def _points(wkb: pa.Array) -> pa.Array:
+    """Return the coordinates of each point. Some programs save a point as a collection of one."""
+    shapes = _shapes(wkb)
+    shapes = np.where(shapely.get_num_geometries(shapes) == 1, shapely.get_geometry(shapes, 0), None)
+    shapes[shapely.is_empty(shapes)] = None
+    return pa.StructArray.from_arrays([shapely.get_x(shapes), shapely.get_y(shapes)], ["lon", "lat"])
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    """A shapefile holds a long id as a real number, whose text would be 3.52094081234567e+14."""
+    if pa.types.is_float64(column.type):
+        is_whole = pc.and_(pc.equal(pc.floor(column), column), pc.less(pc.abs(column), 2.0**53))
+        if pc.all(is_whole).as_py():
+            return column.cast(pa.int64())
+    return getattr(column, "storage", column)

@@ -98,7 +98,9 @@ def test_any_format_may_be_compressed(read, tmp_path, ending):
     assert read(pack(first) + pack(second), f"log.csv.{ending}") == (EXPECTED, [])  # as parallel packers write
     assert read(pack(TABLE.to_parquet()), f"log.parquet.{ending}") == (EXPECTED, [])
     assert read(pack(tarred({"./a/log.csv": CLEAN.encode()})), f"logs.tar.{ending}") == (EXPECTED, [])
-    assert read(pack(f"ts,lon,lat\n{START_S},-9.15,38.74".encode()), f"007.csv.{ending}", columns="vehicle_id=@file") == (
+    assert read(
+        pack(f"ts,lon,lat\n{START_S},-9.15,38.74".encode()), f"007.csv.{ending}", columns="vehicle_id=@file"
+    ) == (
         EXPECTED[:1],
         [],
     )
@@ -246,7 +248,9 @@ def test_nmea(read, tmp_path):
         "PGRMC,A,218.8,100,,,,,,A,3,1,2,4,30",
     )
     text += nmea(f"GNRMC,000003.00,A,{place},,,250724,,,A").replace("3844", "3944")
-    text += "2024-07-25 01:00:04 " + nmea(f"GNRMC,000004.00,A,{place},,,250724,,,A") + "$GNRMC,000005.00,A,3844.4000,N,009"
+    text += (
+        "2024-07-25 01:00:04 " + nmea(f"GNRMC,000004.00,A,{place},,,250724,,,A") + "$GNRMC,000005.00,A,3844.4000,N,009"
+    )
     rows, rejects = rounded(read(text, "van.log"))
     midnight = pd.Timestamp("2024-07-25 00:00Z")
     assert rows == [["van", midnight + timedelta(seconds=second), -9.15, 38.74] for second in (-1, 0.5, 2, 4)]

@@ -101,7 +101,7 @@ class Settings:
         parse_text,
         "CRS",
         "ingest listen serve",
-        "the input's coordinates, such as EPSG:3857 or gcj02 (default: WGS 84)",
+        "the input's coordinates, such as EPSG:3857, gcj02 or degrees-e6 (default: WGS 84)",
     )
     encoding: str = option("utf-8", parse_text, "NAME", "ingest", "the encoding of text files (default: utf-8)")
     polyline_step: timedelta = option(

@@ -83,6 +83,14 @@ class HeldOutError:
     trust: float  # the weight, from 0 to 1, that the run therefore gave to what it learned
 
 
+@dataclass(frozen=True)
+class OutsideMap:
+    """How much of the log the map does not cover."""
+
+    share: float  # of the fixes, from a sample
+    bbox: list[float]  # west, south, east and north of a map that would cover them
+
+
 @dataclass(kw_only=True)
 class RouteResult(Result):
     """The rows that routing gave, and what it learned from the fleet."""
@@ -94,6 +102,7 @@ class RouteResult(Result):
     learned_from: int  # the number of fixes behind the delay profile
     is_whole: bool  # all days were routed in one run
     held_out: HeldOutError | None = None  # on the tours that were routed last
+    outside_map: OutsideMap | None = None  # only if many fixes are
 
     def files(self) -> list[str | None]:
         """What was learned."""

@@ -29,6 +29,7 @@ from roadpulse.pipeline.sources import StoredSource, StoredSources, as_table, co
 from roadpulse.readers.files import Source
 from roadpulse.readers.forgotten import Forgotten
 from roadpulse.readers.rows import FORGOTTEN, KEPT, READINGS_ONLY
+from roadpulse.readers.signatures import is_poll
 from roadpulse.stages.ingest import Ingested
 
 log = logging.getLogger(__name__)
@@ -114,7 +115,11 @@ def _store(run: Run, intake: Intake, ingested: Ingested) -> DaySelection:
     new = NewRows(raw, ingested.readings, raw_days, reading_days)
     new_rows = [day for days in raw_days.values() for day in days]
     unchanged = {source.source_id for source in intake.sources if _why_read_again(intake, source) == {OUT_OF_DATE}}
-    replacement = plan_replacement(run, replaced_by, new, unchanged - {file.source_id for file in intake.files})
+    # The next poll of a feed, saved under the same name, repeats much of the last and corrects none of it.
+    changed = (file for file in intake.files if file.source_id in replaced_by and file.source_id not in known.stored)
+    polls = {file.source_id for file in changed if is_poll(file.path)}
+    only_adding = polls | (unchanged - {file.source_id for file in intake.files})
+    replacement = plan_replacement(run, replaced_by, new, only_adding)
     days = replacement.changed_days(new_rows) if run.manifest.state(INGEST) else EVERY_DAY
 
     _write_raw(run, raw, {day.day for day in new_rows}, replacement)

@@ -98,11 +98,11 @@ def _checksums(days: Iterable[DayRows]) -> Counter[int]:
 
 
 def plan_replacement(
-    run: Run, replaced_by: Mapping[int, Sequence[StoredSource]], new: NewRows, tables: Collection[int] = ()
+    run: Run, replaced_by: Mapping[int, Sequence[StoredSource]], new: NewRows, only_adding: Collection[int] = ()
 ) -> Replacement:
-    """`replaced_by` has the stored versions of each new source. `tables` keep the rows that they no longer give."""
+    """`replaced_by` has the stored versions of each new source. `only_adding` keep what they no longer give."""
     claims = [
-        claim._replace(span=NO_TIME) if new_id in tables else claim
+        claim._replace(span=NO_TIME) if new_id in only_adding else claim
         for new_id, versions in replaced_by.items()
         for claim in _claims(new_id, versions, new.days_of(new_id))
     ]

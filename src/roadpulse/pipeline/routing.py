@@ -19,7 +19,7 @@ from roadpulse.core.settings import Settings
 from roadpulse.core.stage_results import RoadsResult, RouteResult
 from roadpulse.core.stages import INGEST, ROUTE, TOURS
 from roadpulse.pipeline.run import Outcome, Run
-from roadpulse.readers.overlap import check_overlap
+from roadpulse.readers.overlap import MANY_OUTSIDE, check_overlap, find_outside
 from roadpulse.stages.ingest import sample_positions
 from roadpulse.stages.route import CalibrationPlan, Routed, calibrate_costs, plan_calibration, route_tours
 from roadpulse.stages.segments import segments
@@ -48,6 +48,17 @@ def roads(run: Run, _: DaySelection) -> Outcome[RoadsResult]:
 
 def route(run: Run, days: DaySelection) -> Outcome[RouteResult]:
     """Route those days' new tours, or all tours if the road costs have to be calibrated again."""
+    outcome = _route_stale(run, days)
+    result = outcome.result
+    # Only a store with many fixes off the roads pays for a look at all of them.
+    may_be_outside = (
+        result.rows.get("off_road", 0) > MANY_OUTSIDE / 2 * run.manifest.require(TOURS).result.fixes_in_tours
+    )
+    result.outside_map = find_outside(sample_positions(run.read("fixes")), run.network) if may_be_outside else None
+    return outcome
+
+
+def _route_stale(run: Run, days: DaySelection) -> Outcome[RouteResult]:
     is_calibrated = _learns(run) and not router_of(run.settings).uses_own_costs
     plan = plan_calibration(run.read("tours")) if is_calibrated else None
     if days is EVERY_DAY:

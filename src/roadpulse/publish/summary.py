@@ -51,6 +51,8 @@ class Summary(WithheldKeys, total=False):
     matched: int
     unmatched: dict[str, int]
     share_matched: float | None
+    share_outside_map: float
+    bbox_to_cut: list[float]
     traversals: int
     untimed: int
     held_out_fixes: int
@@ -207,6 +209,9 @@ def _add_route(summary: Summary, manifest: Manifest) -> None:
     summary["traversals"] = traversals
     summary["breaks"] = breaks
     summary["router"] = route.parameters.router
+    if outside := route.result.outside_map:
+        summary["share_outside_map"] = outside.share
+        summary["bbox_to_cut"] = outside.bbox
     if held_out := route.result.held_out:
         summary["held_out_fixes"] = held_out.fixes
         summary["held_out_error_m"] = held_out.error_m

@@ -86,6 +86,10 @@ def _tours_and_roads(summary: Summary) -> Iterator[Line]:
         if summary["untimed"]:
             yield "Untimed", f"{summary['untimed']:,} of the traversals, whose time cannot be true and gives no speed"
         yield "Unmatched", _by_reason(summary["unmatched"] | {"lone": summary["lone"]})
+    if "bbox_to_cut" in summary:
+        bbox = ",".join(f"{degrees:.2f}" for degrees in summary["bbox_to_cut"])
+        outside = f"{summary['share_outside_map']:.0%} of the fixes lie outside the map"
+        yield "Small map", f"{outside}; cut a larger one, as with osmium extract --bbox={bbox}"
     if "held_out_fixes" in summary:
         error = f"{summary['held_out_error_m']:.0f} m off on {summary['held_out_fixes']:,} held-out fixes"
         by_distance = f"{summary['held_out_by_distance_m']:.0f} m if time were shared by distance"

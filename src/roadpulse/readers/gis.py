@@ -17,7 +17,7 @@ from roadpulse.core.errors import InputError
 from roadpulse.readers.chunks import CHUNK_ROWS, SHEET_ROWS, BrokenRow, Chunk
 from roadpulse.readers.columns import POSITION_FORMS, ColumnChoice, assign, recognise
 from roadpulse.readers.documents import open_text, read_whole
-from roadpulse.readers.files import parts_of
+from roadpulse.readers.files import parts_of, vehicle_of
 
 # The first GeoJSON standard let a file give its coordinate system as an address, which GDAL would fetch.
 LINKED_CRS = re.compile(rb'"crs"\s*:\s*\{[^{}]*(\{[^{}]*\}[^{}]*)?"type"\s*:\s*"(link|url)', re.IGNORECASE)
@@ -60,11 +60,12 @@ def read_layers(path: str, choice: ColumnChoice, content: bytes | None = None, *
     try:
         with warnings.catch_warnings(action="ignore"):  # GDAL's remarks, such as on an ending that it did not expect
             layers = pyogrio.list_layers(content or path)
-        for layer, _ in layers:
+        for number, (layer, _) in enumerate(layers):
+            name = vehicle_of(path) if layer.startswith("pyogrio_") else layer  # its name for one that has none
             rows_above = math.ceil(last_row / SHEET_ROWS) * SHEET_ROWS
-            with _open_layer(content or path, layer, options) as (meta, batches):
+            with _open_layer(content or path, number, options) as (meta, batches):
                 try:
-                    for chunk in _read_layer(path, layer, meta, batches, choice):
+                    for chunk in _read_layer(path, name, meta, batches, choice):
                         last_row = rows_above + int(chunk.rows[-1])
                         yield chunk._replace(rows=rows_above + chunk.rows)
                 except NoLog as problem:
@@ -77,7 +78,7 @@ def read_layers(path: str, choice: ColumnChoice, content: bytes | None = None, *
 
 
 @contextmanager
-def _open_layer(file: str | bytes, layer: str, options: dict[str, str]) -> Iterator[tuple[dict[str, Any], Any]]:
+def _open_layer(file: str | bytes, layer: int, options: dict[str, str]) -> Iterator[tuple[dict[str, Any], Any]]:
     """Times come as text, so that those with a zone and those without stay apart."""
     import pyogrio  # noqa: PLC0415
 

@@ -13,6 +13,7 @@ from roadpulse.algorithms.roads.grid import METRES_PER_DEGREE
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.core.compiled import Array
 from roadpulse.core.errors import InputError, MapError
+from roadpulse.core.stage_results import OutsideMap
 from roadpulse.readers.positions import to_wgs84
 from roadpulse.readers.survey import Sample
 
@@ -27,6 +28,9 @@ FAR_SHIFT_M = 330.0  # fixes that are moved this far lie on a road only by chanc
 FAR_BEARINGS_RAD = np.arange(0.4, 6, 0.9)
 CLEARLY_MORE = 1.35  # the ratio between two shares of fixes on a road
 SWAPPED_RATIO = 5  # this many times more fixes near a road prove that the axes are swapped
+MANY_OUTSIDE = 0.05  # the share of the fixes from which the summary says that the map is too small
+STRAY_PERCENT = 1  # so few fixes may lie far from all the others, and do not widen the box to cut
+MARGIN_DEGREES = 0.02  # around that box, as the sample lacks the outermost fixes
 
 
 def check_overlap(sample: Sample, roads: Roads, crs: str | None = None, *, is_whole: bool = True) -> None:
@@ -64,6 +68,28 @@ def check_axis_order(sample: Sample, roads: Roads, fixes: str, least_share: floa
             f"{fixes} lie on the map only with latitude and longitude swapped; say which is which with --columns, "
             "as in 'lon=lat,lat=lon' or, with no header, 'vehicle_id,time,lat,lon'."
         )
+
+
+def find_outside(sample: Sample, roads: Roads) -> OutsideMap | None:
+    """Return the share of the fixes that the map does not cover, and a box that would. None if they are few.
+
+    A map may be cut in any shape, so a fix within its bounds is outside too if it is far from every road.
+
+    Example:
+        find_outside(sample_positions(fixes), roads)  # OutsideMap(share=0.48, bbox=[-8.71, 41.1, -8.55, 41.25])
+    """
+    positions = np.column_stack(sample)
+    points = roads.labels.point_lon_lat
+    in_bounds = ((positions >= points.min(axis=0)) & (positions <= points.max(axis=0))).all(axis=1)
+    is_outside = ~in_bounds | ~_is_within(roads, sample.lon, sample.lat, IN_TOWN_M)
+    if is_outside.sum() <= MANY_OUTSIDE * len(positions):
+        return None
+    low, high = np.percentile(positions, [STRAY_PERCENT, 100 - STRAY_PERCENT], axis=0)
+    reach = max((high - low).max(), 0.5)  # degrees
+    positions = positions[((positions >= low - reach) & (positions <= high + reach)).all(axis=1)]
+    corners = [*positions.min(axis=0) - MARGIN_DEGREES, *positions.max(axis=0) + MARGIN_DEGREES]
+    bbox = np.clip(corners, [-180, -90, -180, -90], [180, 90, 180, 90]).round(2)
+    return OutsideMap(float(is_outside.mean()), bbox.tolist())
 
 
 def _count_near(roads: Roads, lon: Array, lat: Array) -> int:

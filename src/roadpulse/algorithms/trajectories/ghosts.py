@@ -26,13 +26,7 @@ def find_ghosts(time_ms: Array, xyz: Array) -> Array:
         true_xyz = xyz[~find_ghosts(time_ms, xyz)]
     """
     holds = find_holds(np.zeros(len(time_ms), np.int64), time_ms, xyz)
-    out_m, out_s = np.roll(holds.step_m, 1), np.roll(holds.exit_s, 1)
-    both_m = out_m + holds.step_m
-    detour_m = both_m - metres(xyz, np.roll(holds.first, 1), np.roll(holds.first, -1))
-    is_jump = (detour_m >= LEAST_SPIKE_M) & (both_m > JUMP_MPS * (out_s + holds.exit_s))
-    is_ghost = is_jump & _is_lone_ghost(holds, detour_m)
-    is_abrupt = (out_m > JUMP_MPS * out_s) | (holds.step_m > JUMP_MPS * holds.exit_s)
-    is_jump[[0, -1]] = is_abrupt[[0, -1]]  # they have only one leg
+    is_jump, is_abrupt, is_ghost = _judge_holds(holds, xyz)
     if is_jump.sum() >= LEAST_JUMPS:
         _, position = np.unique(xyz[holds.first], axis=0, return_inverse=True)
         by_position = np.argsort(position, kind="stable")
@@ -46,6 +40,33 @@ def find_ghosts(time_ms: Array, xyz: Array) -> Array:
                 is_stay = ~is_abrupt[visits] & (holds.held_s[visits] > 2 * holds.period_s[jumps].max())
                 is_ghost[visits[~is_stay]] = True
     return is_ghost[hold_of_rows(holds)]
+
+
+def suspect_days(day: Array, time_ms: Array, xyz: Array) -> Array:
+    """Return the days on which `find_ghosts` could find any. `day` is a number for each row's vehicle and day.
+
+    This looks at many days at once, which is far quicker than to search each.
+
+    Example:
+        for suspect in suspect_days(day, time_ms, xyz):
+            is_ghost = find_ghosts(time_ms[day == suspect], xyz[day == suspect])
+    """
+    holds = find_holds(day, time_ms, xyz)
+    is_jump, _, is_lone_ghost = _judge_holds(holds, xyz)
+    jumps = np.column_stack([holds.day[is_jump], xyz[holds.first[is_jump]]])
+    targets, visits = np.unique(jumps, axis=0, return_counts=True)
+    return np.union1d(holds.day[is_lone_ghost], targets[visits >= LEAST_JUMPS, 0].astype(np.int64))
+
+
+def _judge_holds(holds: Holds, xyz: Array) -> tuple[Array, Array, Array]:
+    """Whether each hold is a jump, whether it is reached or left abruptly, and whether it is a ghost by itself."""
+    out_m, out_s = np.roll(holds.step_m, 1), np.roll(holds.exit_s, 1)
+    both_m = out_m + holds.step_m
+    detour_m = both_m - metres(xyz, np.roll(holds.first, 1), np.roll(holds.first, -1))
+    is_jump = (detour_m >= LEAST_SPIKE_M) & (both_m > JUMP_MPS * (out_s + holds.exit_s))
+    is_abrupt = (out_m > JUMP_MPS * out_s) | (holds.step_m > JUMP_MPS * holds.exit_s)
+    has_one_leg = np.isnan(both_m)  # a day's first and last hold
+    return np.where(has_one_leg, is_abrupt, is_jump), is_abrupt, is_jump & _is_lone_ghost(holds, detour_m)
 
 
 def _drives_on_between(jumps: Array, holds: Holds, position: Array, xyz: Array) -> bool:

@@ -10,14 +10,14 @@ import numpy as np
 
 from roadpulse.algorithms.trajectories.cleaning import FROZEN, GHOST, KEPT, SAME_PLACE, SAME_TIME, STALE, clean_days
 from roadpulse.algorithms.trajectories.frozen import find_frozen
-from roadpulse.algorithms.trajectories.ghosts import find_ghosts
+from roadpulse.algorithms.trajectories.ghosts import find_ghosts, suspect_days
 from roadpulse.algorithms.trajectories.holds import find_holds
 from roadpulse.algorithms.trajectories.reversals import find_reversals
-from roadpulse.algorithms.trajectories.shared_ids import OVERLAP, number_vehicles
+from roadpulse.algorithms.trajectories.shared_ids import LEAST_REVERSALS, OVERLAP, number_vehicles
 from roadpulse.algorithms.trajectories.stale import find_feeds, thin_feed
 from roadpulse.core.compiled import Array
 
-LEAST_REVERSALS = 2  # a ghost that comes once makes two
+GHOST_REVERSALS = 2  # a ghost that comes once makes two
 
 
 class Tracks(NamedTuple):
@@ -39,8 +39,8 @@ def clean_tracks(day_first: Array, time_ms: Array, xyz: Array) -> Tracks:
         tracks = clean_tracks(np.array([0, len(time_ms)]), time_ms, to_xyz(lon, lat))
         kept_lon = lon[tracks.row]
     """
-    is_ghost, vehicle = _untangle(day_first, time_ms, xyz)
     id_day = np.repeat(np.arange(len(day_first) - 1), np.diff(day_first))
+    is_ghost, vehicle = _untangle(day_first, id_day, time_ms, xyz)
     row = np.flatnonzero(~is_ghost & (vehicle != OVERLAP))
     if vehicle.any():
         row = row[np.lexsort((vehicle[row], id_day[row]))]
@@ -55,14 +55,19 @@ def clean_tracks(day_first: Array, time_ms: Array, xyz: Array) -> Tracks:
     return _where(tracks, verdict[tracks.row] == KEPT)
 
 
-def _untangle(day_first: Array, time_ms: Array, xyz: Array) -> tuple[Array, Array]:
+def _untangle(day_first: Array, id_day: Array, time_ms: Array, xyz: Array) -> tuple[Array, Array]:
     """Return whether each row is a ghost, and which vehicle it is from."""
     is_ghost = np.zeros(len(time_ms), bool)
     vehicle = np.zeros(len(time_ms), np.int64)
     reversals_so_far = np.append(0, np.cumsum(find_reversals(day_first, time_ms, xyz)))
-    for day in np.flatnonzero(np.diff(reversals_so_far[day_first]) >= LEAST_REVERSALS):
+    reversals = np.diff(reversals_so_far[day_first])
+    searched = np.flatnonzero(reversals[id_day] >= GHOST_REVERSALS)
+    may_have_ghosts = np.zeros(len(reversals), bool)
+    may_have_ghosts[suspect_days(id_day[searched], time_ms[searched], xyz[searched])] = True
+    for day in np.flatnonzero(may_have_ghosts | (reversals >= LEAST_REVERSALS)):
         rows = np.arange(day_first[day], day_first[day + 1])
-        is_ghost[rows] = find_ghosts(time_ms[rows], xyz[rows])
+        if may_have_ghosts[day]:
+            is_ghost[rows] = find_ghosts(time_ms[rows], xyz[rows])
         others = rows[~is_ghost[rows]]
         vehicle[others] = number_vehicles(time_ms[others], xyz[others])
         if vehicle[rows].max() > 0 and is_ghost[rows].any():

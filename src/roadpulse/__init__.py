@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from roadpulse.core.errors import EmptyAnswerWarning, LaggingAnswerWarning, RoadpulseError
 
 if TYPE_CHECKING:
+    from roadpulse.api.matching import load_roads, match, match_paths
     from roadpulse.api.questions import bottlenecks, compare, corridor, export, places, speeds
     from roadpulse.api.readings import rollup, series
     from roadpulse.api.stages import (
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
         find_places,
         histogram,
         ingest,
-        load_roads,
         measure,
         pivot,
         route,
@@ -54,6 +54,8 @@ __all__ = [
     "histogram",
     "ingest",
     "load_roads",
+    "match",
+    "match_paths",
     "measure",
     "pivot",
     "places",
@@ -83,6 +85,8 @@ logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 def __getattr__(name: str) -> Any:
     """Spark and numba take seconds to import, which `roadpulse --help` should not pay."""
+    if name in ("load_roads", "match", "match_paths"):  # the other modules would import Spark
+        return getattr(import_module("roadpulse.api.matching"), name)
     if name in __all__:
         for module in ("tables", "stores", "stages", "questions", "readings"):
             if found := getattr(import_module(f"roadpulse.api.{module}"), name, None):

@@ -134,6 +134,10 @@ def test_a_trace_comes_back_as_timed_segments(api):
         16,
         {"dropped": 1},
     )
+    last, *_, first, spike = found["points"]
+    assert (first["segment_id"], last["segment_id"]) == tuple(found["segments"][k]["segment_id"] for k in (0, -1))
+    assert (last["way_id"], round(last["along_m"]), last["snapped_lon"]) == (3, 500, pytest.approx(rows.lon[0]))
+    assert spike == dict.fromkeys(last) | {"status": "spike"}
 
 
 def test_posted_readings_are_stored_once_and_answered_by_the_series(api):

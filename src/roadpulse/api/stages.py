@@ -8,7 +8,6 @@ import numpy as np
 from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.algorithms.matching.graphhopper.router import GraphHopper
-from roadpulse.algorithms.roads.loading import load_roads
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.analysis.study import with_geometry
 from roadpulse.api.stores import Inputs, as_list
@@ -31,7 +30,6 @@ __all__ = [
     "GraphHopper",
     "find_places",
     "histogram",
-    "load_roads",
     "pivot",
     "route",
     "segments",

@@ -38,8 +38,15 @@ def read_source(source: Source, options: ReadOptions, root: str = "") -> Iterato
         for tables in read_source(source, ReadOptions(zone="Europe/Lisbon")):
             print(tables["counts"])  # {"kept": 100000}
     """
+    with explaining_faults(source, options):
+        yield from RowReader(source, options).read(read_chunks(root + source.path, options))
+
+
+@contextmanager
+def explaining_faults(source: Source, options: ReadOptions) -> Iterator[None]:
+    """Turn what the libraries raise while a source is read into an InputError that names it."""
     try:
-        yield from RowReader(source, options).read(_chunks(root + source.path, options))
+        yield
     except UnicodeError as problem:
         raise InputError(
             f"{source.name} is not text in {options.encoding}; name its encoding, as in --encoding cp1252."
@@ -50,7 +57,8 @@ def read_source(source: Source, options: ReadOptions, root: str = "") -> Iterato
         raise InputError(f"Cannot read {source.name}: {str(problem).splitlines()[0].rstrip('.')}.") from problem
 
 
-def _chunks(path: str, options: ReadOptions) -> Iterator[Chunk]:
+def read_chunks(path: str, options: ReadOptions) -> Iterator[Chunk]:
+    """Yield the rows of a file in any format, with their values as they were written."""
     log = Log(path, format_of(path, options.encoding))
     if log.format in ARCHIVES:
         with _scratch_folder(shown_as=path) as folder:

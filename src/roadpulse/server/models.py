@@ -151,9 +151,25 @@ class Traversal(Named):
     speed_kmh: float | None
 
 
-class Matched(Versioned):
-    """A trace's segments and stops. `matched` counts the fixes on a road, and `unmatched` the rest by reason."""
+class Point(TypedDict):
+    """A fix's place on its road. If `status` is not "matched", it says why there is none, and the rest is null."""
 
+    segment_id: Id | None
+    way_id: int | None
+    snapped_lon: float | None
+    snapped_lat: float | None
+    along_m: Annotated[float | None, Field(description="From the start of the segment")]
+    offset_m: Annotated[float | None, Field(description="From the fix to its place")]
+    status: str
+
+
+class Matched(Versioned):
+    """A point for each fix, in the order of the request, and the trace's segments and stops.
+
+    `matched` counts the fixes on a road, and `unmatched` the rest by their status, or as "dropped" by cleaning.
+    """
+
+    points: list[Point]
     segments: list[Traversal]
     stops: list[dict[str, str]]
     matched: int

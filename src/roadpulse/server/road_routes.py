@@ -67,7 +67,7 @@ def add_road_routes(app: FastAPI, watcher: VersionWatcher) -> None:
 
     @app.post("/v1/match", response_model=models.Matched)
     def match(body: models.Trace) -> Response:
-        """One vehicle's fixes as timed segments. Nothing is stored."""
+        """One vehicle's fixes as points on the roads and as timed segments. Nothing is stored."""
         snapshot = watcher.current().snapshot
         fixes = body["fixes"]
         time_ms = np.array([round(1000 * snapshot.local(fix["time"]).timestamp()) for fix in fixes])

@@ -5,7 +5,6 @@ from importlib.resources import files
 from pathlib import Path
 
 from roadpulse.algorithms.roads import format_1
-from roadpulse.algorithms.roads.build import build_network
 from roadpulse.algorithms.roads.network import Roads, open_roads
 from roadpulse.core.cache import cache_folder, save_arrays
 from roadpulse.core.errors import MapError, SettingsError
@@ -31,6 +30,8 @@ def load_roads(osm_file: str | Path, vehicle: str = CAR, *, version: int = ROADS
         raise MapError(f"{path} is larger than {LARGEST_MAP_BYTES >> 30} GB; cut it to where the fleet drives.")
     file = cache_folder("roads") / f"roads-{map_digest(path)}-{vehicle}-{version}-{_builder_digest()}.arrow"
     if not file.exists():
+        from roadpulse.algorithms.roads.build import build_network  # noqa: PLC0415 - slow to load, and seldom needed
+
         graph, labels, rules = build_network(path, vehicle, as_format_1=version == format_1.ROADS_VERSION)
         save_arrays(file, graph._asdict() | labels._asdict() | rules._asdict())
     return open_roads(file)

@@ -1,0 +1,149 @@
+"""Read a table that is already in memory, and say of each of its rows whether it is a fix."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import shapely
+
+from roadpulse.core.days import milliseconds
+from roadpulse.core.errors import InputError
+from roadpulse.core.schemas import SCHEMAS
+from roadpulse.readers.chunks import Chunk
+from roadpulse.readers.clocks import jumps_to_and_fro
+from roadpulse.readers.columns import BY_FILE, ColumnChoice, assign, recognise
+from roadpulse.readers.files import Source
+from roadpulse.readers.formats import explaining_faults
+from roadpulse.readers.rows import ReadOptions, RowReader
+from roadpulse.readers.survey import SAMPLE_SIZE, Sample, zone_of
+
+FRAME = "the DataFrame"  # as messages call it
+SOURCE_ID = 1  # any but that of live messages
+
+
+class Parsed(NamedTuple):
+    """The rows of some chunks, as the tables `raw` and `rejects`. A blank row is in neither."""
+
+    raw: pa.Table
+    rejects: pa.Table
+    zone: str  # in which times that name none were read; empty if there were no such times and none was given
+
+
+def find_roles(header: Sequence[str], choice: ColumnChoice) -> dict[str, int]:
+    """Like `assign`, but a table needs no column for the vehicle, and must have one position in a row.
+
+    >>> find_roles(["ts", "lat", "lng", "fare"], ColumnChoice({}))
+    {'time': 0, 'lon': 2, 'lat': 1}
+    """
+    if choice.layout:
+        if max(choice.layout.values()) >= len(header):
+            raise InputError(f"There are fewer columns in {FRAME} than --columns names.")
+        return choice.layout
+    if "vehicle_id" not in choice.names and "vehicle_id" not in recognise(header, choice):
+        choice = choice._replace(names=choice.names | {"vehicle_id": BY_FILE})
+    roles = assign(header, choice, FRAME)
+    refuse_trips(roles, FRAME)
+    return roles
+
+
+def refuse_trips(roles: Collection[str], name: str) -> None:
+    """Raise InputError if a table with these roles has several positions in a row."""
+    if "polyline" in roles:
+        raise InputError(f"In {name} a row holds a whole trip, so it has no one road; give each point a row.")
+
+
+def read_frame(frame: pd.DataFrame, choice: ColumnChoice) -> Chunk:
+    """Return the frame's columns by role, with its rows numbered from 0. The index may play a role too.
+
+    In a GeoDataFrame the active geometry is the position, unless `choice` names another.
+
+    >>> chunk = read_frame(pd.DataFrame({"t": [1711354500], "x": [-8.61], "y": [41.15]}), ColumnChoice({}))
+    >>> list(chunk.columns), chunk.time_name
+    (['time', 'lon', 'lat'], 't')
+    """
+    header = [str(name) for name in frame.columns]
+    columns = [frame.iloc[:, index] for index in range(len(header))]
+    for level, name in enumerate(frame.index.names):
+        if name is None and isinstance(frame.index, pd.DatetimeIndex) and "time" not in recognise(header, choice):
+            name = "time"  # noqa: PLW2901
+        if name is not None and str(name) not in header:
+            header.append(str(name))
+            columns.append(pd.Series(frame.index.get_level_values(level)))
+
+    geometry = getattr(type(frame), "active_geometry_name", None) and frame.active_geometry_name
+    if geometry and choice.names.keys().isdisjoint(("lon", "lat", "point")):
+        choice = choice._replace(names=choice.names | {"point": str(geometry)})
+    roles = find_roles(header, choice)
+    by_role = {role: columns[index] for role, index in roles.items()}
+    crs = None
+    if "point" in by_role and _holds_shapes(by_role["point"]):
+        points = by_role.pop("point")
+        crs = points.array.crs.to_wkt() if getattr(points.array, "crs", None) else None
+        shapes = np.where(points.isna(), None, np.asarray(points))
+        shapes[shapely.is_empty(shapes)] = None
+        by_role |= {"lon": pd.Series(shapely.get_x(shapes)), "lat": pd.Series(shapely.get_y(shapes))}
+    arrays = {role: _as_arrow(column) for role, column in by_role.items()}
+    return Chunk(arrays, np.arange(len(frame)), header[roles["time"]], crs=crs)
+
+
+def _holds_shapes(column: pd.Series) -> bool:
+    return bool(shapely.is_geometry(np.asarray(column.dropna(), object)).all())
+
+
+def _as_arrow(column: pd.Series) -> pa.Array:
+    try:
+        values = pa.array(column)
+    except (pa.ArrowException, OverflowError):  # values of several types, such as numbers and words
+        values = pa.array(column.astype("string"))
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
+
+
+def parse_chunks(chunks: Sequence[Chunk], options: ReadOptions, path: str = FRAME) -> Parsed:
+    """Check and convert the rows of one source. If the options name no zone, that of the positions is used.
+
+    Raises InputError if there is no column for the vehicle, and the rows cannot be those of a single one.
+
+    Example:
+        raw = parse_chunks([read_frame(frame, options.choice)], options).raw
+    """
+    source = Source(SOURCE_ID, path, size=0)
+    try:
+        parsed = _parse(chunks, source, options)
+    except InputError:  # some times name no zone; any other fault is raised again below
+        if options.zone:
+            raise
+        zone = zone_of(sample_of(_parse(chunks, source, replace(options, zone="UTC")).raw))
+        parsed = _parse(chunks, source, replace(options, zone=zone or "UTC"))
+
+    raw = parsed.raw
+    is_one_vehicle = len(raw) > 1 and not any("vehicle_id" in chunk.columns for chunk in chunks)
+    is_said = options.choice.names.get("vehicle_id") == BY_FILE
+    if is_one_vehicle and not is_said and _is_several_vehicles(raw):
+        raise InputError(
+            f"The positions in {path} jump to and fro like those of several vehicles, and no column is known to tell "
+            "them apart; name it with --columns vehicle_id=NAME."
+        )
+    return parsed
+
+
+def sample_of(raw: pa.Table) -> Sample:
+    """Return at most SAMPLE_SIZE of the positions, evenly spaced."""
+    every = len(raw) // SAMPLE_SIZE + 1
+    return Sample(raw["lon"].to_numpy()[::every], raw["lat"].to_numpy()[::every])
+
+
+def _parse(chunks: Sequence[Chunk], source: Source, options: ReadOptions) -> Parsed:
+    with explaining_faults(source, options):
+        parts = list(RowReader(source, options).read(chunks))
+    raw = [part["raw"] for part in parts if "raw" in part] or [SCHEMAS["raw"].empty_table()]
+    rejects = [part["rejects"] for part in parts if "rejects" in part] or [SCHEMAS["rejects"].empty_table()]
+    return Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), options.zone)
+
+
+def _is_several_vehicles(raw: pa.Table) -> bool:
+    return jumps_to_and_fro(milliseconds(raw["time"]), raw["lon"].to_numpy(), raw["lat"].to_numpy())

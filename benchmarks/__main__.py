@@ -15,6 +15,7 @@ SECTIONS = {
     "listen": "sensors.listener", "follow": "sensors.follow", "series": "sensors.series_in_folder",
     "series-cassandra": "sensors.series_in_cassandra", "api": "serving.api", "intervals": "intervals.coverage",
     "real": "real_logs.against_peers", "field": "real_logs.field_cases",
+    "match": "snapping.against_peers", "match-truth": "snapping.against_truth",
 }  # fmt: skip
 
 parser = argparse.ArgumentParser("python benchmarks", description=__doc__)

@@ -315,7 +315,8 @@ def test_kml_tracks_and_time_stamps(read):
     when = "<when>2024-07-25T08:00:00Z</when>"
     track = f"<Placemark><gx:Track>{when}<gx:coord>-9.15 38.74 0</gx:coord></gx:Track></Placemark>"
     assert read(zipped({"doc.kml": kml.format(track)}), "007.kmz") == (EXPECTED[:1], [])
-    point = f"<Placemark><name>007</name><TimeStamp>{when}</TimeStamp><Point><coordinates>-9.15,38.74</coordinates></Point></Placemark>"
+    place = "<Point><coordinates>-9.15,38.74</coordinates></Point>"
+    point = f"<Placemark><name>007</name><TimeStamp>{when}</TimeStamp>{place}</Placemark>"
     assert read(kml.format(point), "a.kml", columns="vehicle_id=name") == (EXPECTED[:1], [])
 
 
@@ -338,6 +339,22 @@ def test_outings_are_not_vehicles(read, tracks, columns, vehicles):
     )
     rows, rejects = read(f'<gpx version="1.1">{text}</gpx>', "van.gpx", columns=columns)
     assert ({row[0] for row in rows}, rejects) == (vehicles, [])
+
+
+def test_a_folder_for_each_vehicle(read, tmp_path):
+    text = nmea("GPRMC,080000,A,3844.4,N,00909.0,W,,,250724,,")
+    point = '<trkpt lat="38.74" lon="-9.15"><time>2024-07-25T08:00:00Z</time></trkpt>'
+    gpx = f"<gpx><trk><trkseg>{point}</trkseg></trk></gpx>"
+    (tmp_path / "007").mkdir()
+    files = {"007/monday.nmea": text, "007/monday.gpx": gpx, "007.zip": zipped({"monday.nmea": text})}
+    for name, content in files.items():
+        assert rounded(read(content, name, columns="vehicle_id=@folder")) == (EXPECTED[:1], [])
+    assert "007" not in Forgotten(frozenset({digest("007")})).masked("/logs/007/monday.gpx")
+
+
+def test_seconds_with_a_mark_for_thousands(read):
+    rows = '007,2024-07-25,"32,400",-9.15,38.74\n7,2024-07-25,"50,410",-9.14,38.75\n'
+    assert read(f"bus_id,service_date,seconds,lon,lat\n{rows}") == (EXPECTED, [])
 
 
 @pytest.mark.parametrize(

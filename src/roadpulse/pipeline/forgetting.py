@@ -161,7 +161,8 @@ def _named_after(sources: StoredSources, forgotten: Forgotten) -> set[int]:
     return {
         key
         for key, source in sources.items()
-        if forgotten.masked(source.path) != source.path and (source.options.choice.named_by_file or "=" in source.path)
+        if ("=" in source.path and forgotten.masked(source.path) != source.path)
+        or (source.options.choice.named_by_file and forgotten.names(source.options.choice.vehicle_in(source.path)))
     }
 
 

@@ -15,7 +15,7 @@ from roadpulse.core.remembered import READING
 from roadpulse.core.settings import Settings
 from roadpulse.core.window import Window
 from roadpulse.pipeline.recognising import KnownSources
-from roadpulse.readers.files import Source, find_sources, is_remote, vehicle_of
+from roadpulse.readers.files import Source, find_sources, is_remote
 from roadpulse.readers.overlap import check_axis_order, check_overlap
 from roadpulse.readers.remote import check_address, copy_here
 from roadpulse.readers.rows import ReadOptions
@@ -118,10 +118,11 @@ class Intake:
         """A forgotten id must not come back in a file's name either. A file that is all that vehicle's is not read."""
         forgotten = self.known.forgotten
         masked = (file._replace(forgotten=forgotten, origin=forgotten.masked(file.name)) for file in files)
+        choices = ((file, self.options_of(file).choice) for file in masked)
         return [
             file
-            for file in masked
-            if not (forgotten.names(vehicle_of(file.path)) and self.options_of(file).choice.named_by_file)
+            for file, choice in choices
+            if not (choice.named_by_file and forgotten.names(choice.vehicle_in(file.path)))
         ]
 
     def read(self, spark: SparkSession, hold: Callable[[Ingested], Ingested]) -> Ingested:

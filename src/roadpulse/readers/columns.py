@@ -7,14 +7,17 @@ The optional roles, such as the speed, are in `reported`.
 
 import re
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from roadpulse.core.errors import InputError, SettingsError
+from roadpulse.readers.files import vehicle_of
 from roadpulse.readers.names import normalise
 from roadpulse.readers.reported import NO_COLUMN, REPORTED_ROLES, SPEED_UNITS, find_reported
 
 REQUIRED = ("vehicle_id", "time", "lon", "lat")
 BY_FILE = "@file"  # --columns vehicle_id=@file takes the id from the file's name
+BY_FOLDER = "@folder"  # or from that of its folder
 BY_PART = ("@sheet", "@layer", "@track")  # or from the name of that part of the file
 CHANNEL = "channel:"  # the prefix of a channel's role
 
@@ -73,8 +76,8 @@ class ColumnChoice(NamedTuple):
 
     @property
     def named_by_file(self) -> bool:
-        """Whether the vehicle's id is the file's name, rather than a column."""
-        if self.names.get("vehicle_id") == BY_FILE:
+        """Whether the vehicle's id is the name of the file or its folder, rather than a column."""
+        if self.names.get("vehicle_id") in (BY_FILE, BY_FOLDER):
             return True
         return self.layout is not None and "vehicle_id" not in self.layout
 
@@ -82,6 +85,14 @@ class ColumnChoice(NamedTuple):
     def named_by_part(self) -> bool:
         """Whether the vehicle's id is the name of a sheet, a layer or a track."""
         return self.names.get("vehicle_id") in BY_PART
+
+    def vehicle_in(self, path: str) -> str:
+        """Return the vehicle's id for a file that has no column for it.
+
+        >>> ColumnChoice({"vehicle_id": BY_FOLDER}).vehicle_in("logs/van-7/monday.gpx")
+        'van-7'
+        """
+        return Path(path).parent.name if self.names.get("vehicle_id") == BY_FOLDER else vehicle_of(path)
 
     def with_defaults(self, **names: str) -> "ColumnChoice":
         """Return the choice with a format's own names for the roles that the user has not named.

@@ -22,6 +22,7 @@ SCIENTIFIC = re.compile(r"[1-9](?:[.,](?P<decimals>\d*))?[eE]\+(?P<exponent>\d\d
 LEAST_LOST_DIGITS = 3  # a float's text also leaves out the zeros at its end, and one or two come by chance
 # A rounded id that is written out in full: zeros after six digits, or after the 15 that a spreadsheet keeps.
 ENDS_IN_ZEROS = re.compile(r"[1-9]\d{5}0{6,}|[1-9]\d{14}0+")
+LONG_NUMBER = re.compile(r"\d{12,}")
 ROUNDED_IMEI = re.compile(r"[1-9]\d{5}(?<!0000)0{9}")
 
 MINUTE_MS = 60_000
@@ -38,11 +39,12 @@ def refuse_rounded_ids(path: str, ids: pa.Array, time_ms: Array, lon: Array, lat
 
     An honest id may end in zeros too. So such an id must also be in two places at once, or be an IMEI with no serial.
     """
-    distinct = ids.unique()
-    for vehicle in distinct.filter(pc.match_substring_regex(distinct, r"^\d.*([eE]\+\d\d|\d{10}0)$")).to_pylist():
+    distinct = ids.unique().to_pylist()
+    do_all_end_in_zeros = all(ENDS_IN_ZEROS.fullmatch(vehicle) for vehicle in filter(LONG_NUMBER.fullmatch, distinct))
+    for vehicle in distinct:
         if found := SCIENTIFIC.fullmatch(vehicle):
             is_rounded = int(found["exponent"]) - len(found["decimals"] or "") >= LEAST_LOST_DIGITS
-        elif ENDS_IN_ZEROS.fullmatch(vehicle) and all(ENDS_IN_ZEROS.fullmatch(other) for other in _long(distinct)):
+        elif do_all_end_in_zeros and ENDS_IN_ZEROS.fullmatch(vehicle):
             own = is_fix & pc.equal(ids, vehicle).to_numpy(zero_copy_only=False)
             is_rounded = bool(ROUNDED_IMEI.fullmatch(vehicle)) or jumps_to_and_fro(time_ms[own], lon[own], lat[own])
         else:
@@ -54,24 +56,21 @@ def refuse_rounded_ids(path: str, ids: pa.Array, time_ms: Array, lon: Array, lat
             )
 
 
-def _long(ids: pa.Array) -> list[str]:
-    return ids.filter(pc.match_substring_regex(ids, r"^\d{12,}$")).to_pylist()
-
-
 def refuse_lost_seconds(path: str, ids: pa.Array, time_ms: Array, lon: Array, lat: Array, is_fix: Array) -> None:
     """Raise InputError if a vehicle's times are all round, and it often moves while they stand still.
 
     A log that reports once a minute has round times too, but one position at each of them.
     """
     is_round = np.any([time_ms % step_ms == 0 for step_ms in ROUNDED_TO_MS], axis=0)
-    if not (is_round[1:] & is_round[:-1] & is_fix[1:]).any() and is_round.mean() < 0.2:
-        return
     vehicle = ids.dictionary_encode().indices.to_numpy()
-    rows = np.flatnonzero(is_fix)
+    rows = np.flatnonzero(is_round & is_fix)
     rows = rows[np.lexsort((time_ms[rows], vehicle[rows]))]
+    if np.sum((np.diff(time_ms[rows]) == 0) & (np.diff(lon[rows] + lat[rows]) != 0)) < LEAST_TIMELESS_MOVES:
+        return  # as nearly every log does, at little cost
+
     # Only a part of a file may be damaged, so each hour of each vehicle is judged by itself.
-    is_hour_round = pd.Series(is_round[rows]).groupby([vehicle[rows], time_ms[rows] // HOUR_MS]).transform("all")
-    rows = rows[is_hour_round.to_numpy(bool)]
+    hour = (vehicle.astype(np.int64) << 32) + time_ms // HOUR_MS
+    rows = rows[~np.isin(hour[rows], hour[is_fix & ~is_round])]
     leg_m = np.linalg.norm(np.diff(to_xyz(lon[rows], lat[rows]), axis=0), axis=1)
     is_move = (np.diff(vehicle[rows]) == 0) & (leg_m > MOVED_M)
     is_one_vehicle = leg_m < TOP_SPEED_MPS * 60  # and not two under one id

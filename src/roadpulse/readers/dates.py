@@ -18,6 +18,8 @@ from roadpulse.readers.positions import read_numbers
 NOON_S = 12 * 3600
 LONGEST_SERVICE_DAY_S = 48 * 3600
 LATE_CLOCK = r"^(?P<hours>2[4-9]|[34]\d):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?$"
+# If every value is like 29,203, those are thousands: no log lies wholly in the first minutes of its days.
+WITH_THOUSANDS = r"^(\d{1,3}([.,\x{a0}\x{202f} ]\d{3})?)?$"
 MIDNIGHT = r"(?i)[ T:]+(0?0:00(:00(\.0+)?)?|12:00(:00)? *am)$"  # with which a database writes a date
 
 
@@ -59,6 +61,8 @@ class DateJoiner:
 
     def _seconds_of_day(self, texts: pa.Array, time_name: str) -> Array:
         """Return the seconds since the day's start, and NaN for a time that an ordinary clock shows."""
+        if len(texts) > 1 and pc.all(pc.match_substring_regex(texts, WITH_THOUSANDS)).as_py():
+            texts = pc.replace_substring_regex(texts, r"\D", "")
         numbers = read_numbers(texts)
         numbers = np.where((numbers >= 0) & (numbers < LONGEST_SERVICE_DAY_S), numbers, np.nan)
         # 80643 could also be 08:06:43, unless many of the numbers have 60 or more where the seconds would be.

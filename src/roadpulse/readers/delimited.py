@@ -22,6 +22,7 @@ from roadpulse.readers import traccar
 from roadpulse.readers.chunks import BrokenRow, Chunk
 from roadpulse.readers.columns import REQUIRED, ColumnChoice, assign, essential, recognise
 from roadpulse.readers.documents import line_too_long, open_text
+from roadpulse.readers.names import normalise
 from roadpulse.readers.reported import REPORTED_ROLES
 
 SEPARATORS = ",;\t|"
@@ -183,7 +184,8 @@ def _ragged_rows(path: str, ragged: list[RaggedRow], layout: Layout) -> Chunk:
     numbers: list[int] = []
     kept: list[list[str]] = []
     broken: list[BrokenRow] = []
-    is_traccar = layout.separator == "," and traccar.is_export(layout.header)
+    is_traccar = traccar.is_export(layout.header)
+    names = list(map(normalise, layout.header))
     for number, text in ragged:
         _refuse_open_quote(path, number, text, layout)
         if len(text) > LONGEST_LINE_BYTES:
@@ -192,7 +194,7 @@ def _ragged_rows(path: str, ragged: list[RaggedRow], layout: Layout) -> Chunk:
         has_needed_fields = len(fields) > max(essential(layout.indexes).values())
         if is_traccar:
             has_needed_fields = len(fields) > layout.width  # it writes every field, so a short row was cut off
-            fields = traccar.rejoin_address(text, layout.header) or fields
+            fields = traccar.rejoin_address(fields, names)
         if has_needed_fields and _are_blank(fields[layout.width :]):
             numbers.append(number)
             kept.append(fields + [""] * (layout.width - len(fields)))

@@ -87,6 +87,15 @@ def vehicle_of(path: str) -> str:
     return Path(plain_name(Path(path).name)).stem
 
 
+def path_in(path: str, member: str) -> str:
+    """Return the path that a log would have if its archive were unpacked in place. With no member, that of the file.
+
+    >>> path_in("logs/van-7.zip", "monday.gpx")
+    'logs/van-7/monday.gpx'
+    """
+    return str(Path(path).with_name(vehicle_of(path)) / member) if member else path
+
+
 def is_log(file: Path) -> bool:
     """Return whether a file in a folder or an archive is to be read."""
     if plain_name(file.name).lower().endswith(LOG_ENDINGS):

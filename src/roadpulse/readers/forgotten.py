@@ -75,7 +75,7 @@ class Forgotten(NamedTuple):
         )
 
     def masked(self, path: str) -> str:
-        """Return the path without a forgotten id as its file's name, or in a folder such as vehicle=van-7.
+        """Return the path without a forgotten id as the name of its file or folder, or as in vehicle=van-7.
 
         >>> Forgotten(frozenset({digest("van-7")})).masked("/logs/van-7.csv.gz")
         '/logs/forgotten-ebce0678.csv.gz'
@@ -88,5 +88,7 @@ class Forgotten(NamedTuple):
             return path
         folder, slash, name = path.rpartition("/")
         folder = re.sub(r"(?<==)[^/]+", lambda value: mask(value[0]), folder)
+        above, parent_slash, parent = folder.rpartition("/")
+        folder = above + parent_slash + mask(parent)
         stem = PurePosixPath(plain_name(name)).stem
         return folder + slash + mask(stem) + name[len(stem) :]

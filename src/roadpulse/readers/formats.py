@@ -15,7 +15,7 @@ from roadpulse.readers.cut_lines import without_cut_line
 from roadpulse.readers.delimited import read_delimited
 from roadpulse.readers.documents import compression_of, line_too_long
 from roadpulse.readers.excel import read_excel
-from roadpulse.readers.files import Source, vehicle_of
+from roadpulse.readers.files import Source, path_in
 from roadpulse.readers.gis import read_geojson, read_layers
 from roadpulse.readers.gpx import read_gpx
 from roadpulse.readers.gtfs_realtime import PollReader
@@ -89,7 +89,8 @@ def _chunks_of_archive(logs: Iterable[Log], folder: Path, path: str, options: Re
         for chunk in _chunks_of_log(log, options):
             broken = [row._replace(row=rows_above + row.row) for row in chunk.broken]
             if "vehicle_id" not in chunk.columns:  # `forget` finds a reject by the id in its text
-                broken = [row._replace(text=f"{vehicle_of(member)},{row.text}") for row in broken]
+                vehicle = options.choice.vehicle_in(path_in(path, member))
+                broken = [row._replace(text=f"{vehicle},{row.text}") for row in broken]
             yield chunk._replace(rows=rows_above + chunk.rows, broken=broken, member=member)
     yield from polls.rest()
 

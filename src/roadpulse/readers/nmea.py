@@ -58,7 +58,8 @@ def read_nmea(path: str, choice: ColumnChoice, encoding: str) -> Iterator[Chunk]
             for role, index in indexes.items()
         }
         # `forget` finds a reject by the id in its text.
-        named = [row._replace(text=f"{vehicle},{row.text}") for row in broken]
+        prefix = f"{vehicle}," if "vehicle_id" in indexes else ""
+        named = [row._replace(text=prefix + row.text) for row in broken]
         chunk = Chunk(columns, np.array(rows, np.int64), "time_utc", named)
         for taken in (rows, records, broken):
             taken.clear()

@@ -30,7 +30,7 @@ from roadpulse.readers.columns import CHANNEL, ColumnChoice, parse_choice, state
 from roadpulse.readers.coordinates import CoordinateReader
 from roadpulse.readers.damage import refuse_lost_seconds, refuse_rounded_ids
 from roadpulse.readers.dates import DateJoiner
-from roadpulse.readers.files import LIVE_SOURCE, Source, vehicle_of
+from roadpulse.readers.files import LIVE_SOURCE, Source, path_in
 from roadpulse.readers.names import normalise
 from roadpulse.readers.positions import is_blank, to_wgs84
 from roadpulse.readers.readings import as_maps, as_series, read_channel
@@ -228,7 +228,8 @@ class RowReader:
         if "vehicle_id" in chunk.columns:
             ids = chunk.columns["vehicle_id"]
         else:
-            ids = pa.repeat(vehicle_of(self.member or self.source.path), len(chunk.rows))
+            path = path_in(self.source.path, self.member)
+            ids = pa.repeat(self.options.choice.vehicle_in(path), len(chunk.rows))
         ids = pc.utf8_trim_whitespace(ids.cast(pa.string())).fill_null("")
         length = pc.utf8_length(ids).to_numpy()
         return ids, {"no_vehicle": length == 0, "long_id": length > LONGEST_ID}

@@ -113,7 +113,7 @@ def _is_workbook(path: str) -> bool:
 
 def _format_of_text(path: str, head: bytes, ending: str) -> Format:
     text = head.decode("utf-8-sig", "replace")
-    start = "".join(text.split())  # without white space
+    start = "".join(text.split()) if text.lstrip().startswith(("{", "[", "<")) else ""  # without white space
     if start.startswith("{") and re.search(r'"gtfs_?realtime_?version"', start, re.IGNORECASE):
         return Format.POLL
     if start.startswith("{") and re.search(GEOJSON_MARKS, start):
@@ -124,7 +124,7 @@ def _format_of_text(path: str, head: bytes, ending: str) -> Format:
         return _format_of_xml(path, text)
     if start.startswith(('{"', "[{")):
         return Format.JSON_ARRAY if start.startswith("[") else Format.JSON_LINES
-    if re.search(NMEA_LINE, text):
+    if "$" in text and re.search(NMEA_LINE, text):
         return Format.NMEA
     if re.search(r"!AIVD[MO],", text):
         raise InputError(f"{path} holds AIS messages, which roadpulse does not read; decode them to CSV.")

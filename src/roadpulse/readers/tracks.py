@@ -58,7 +58,7 @@ def chunk_of_tracks(path: str, tracks: Sequence[Track], choice: ColumnChoice) ->
     """Return a row for each point. Its fields are further columns, and so is `track`, the track's name."""
     points = [point for track in tracks for point in track.points]
     names = [track.name for track in tracks for _ in track.points]
-    uses_names = choice.named_by_part or (not choice.named_by_file and _names_are_vehicles(path, tracks))
+    uses_names = not choice.named_by_file and _names_are_vehicles(path, tracks)
     file_name = vehicle_of(path)
     values: dict[str, Sequence[str | None]] = {
         "vehicle_id": [name if name and uses_names else file_name for name in names],
@@ -73,10 +73,16 @@ def chunk_of_tracks(path: str, tracks: Sequence[Track], choice: ColumnChoice) ->
     header = list(values)
     # What --columns says of the id, the time and the position may be meant for the tables beside this file.
     found = recognise(header, choice)
-    chosen = {role: name for role, name in choice.names.items() if role not in REQUIRED or role in found}
+    chosen = {
+        role: name
+        for role, name in choice.names.items()
+        if role not in REQUIRED or role in found or name.startswith("@")
+    }
     own_choice = choice._replace(names=chosen, needs_reported=False)
     indexes = assign(header, own_choice.with_defaults(**{role: role for role in REQUIRED}), path)
     columns = {role: pa.array(values[header[index]], pa.string()) for role, index in indexes.items()}
+    if choice.named_by_part:
+        columns["vehicle_id"] = pa.array([name or file_name for name in names], pa.string())
     return Chunk(columns, np.arange(len(points)) + 1, time_name="utc")
 
 

@@ -31,9 +31,9 @@ def commit(folder, number, *, forget=False, tables=TABLES):
         manifest = store.manifest()
         for table in tables:
             written = store.tables.new_folder(table)
-            names = parts.write_parts(table, written, widened(rows, SCHEMAS[table]).to_batches())
-            store.tables.stage(table, [written / name["name"][0].as_py() for name in names], EVERY_DAY)
-        store.tables.stage("jams", [], EVERY_DAY)
+            names = parts.write_parts(table, SCHEMAS[table], written, widened(rows, SCHEMAS[table]).to_batches())
+            store.tables.stage(table, SCHEMAS[table], [written / name["name"][0].as_py() for name in names], EVERY_DAY)
+        store.tables.stage("jams", SCHEMAS["jams"], [], EVERY_DAY)
         manifest.history.last_version = number
         manifest.forgets += [Forgotten(frozenset(), number)] * forget
         store.commit(manifest)

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from roadpulse.core.errors import StoreError
-from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.schemas import LONG, SCHEMAS
 from roadpulse.core.settings import Settings
 from roadpulse.core.values import did_you_mean
 from roadpulse.storage.base import TableStore, WantedValues
@@ -32,26 +32,31 @@ class Snapshot:
             raise StoreError("This snapshot is closed; read its tables inside the `with` block.")
         check_table(name)
         chosen = [columns] if isinstance(columns, str) else columns
-        known = SCHEMAS[name].names
+        schema = self._tables.schema(name)
+        known = schema.names
         for column in [*(chosen or ()), *wanted]:
             if column not in known:
                 raise StoreError(
                     f"{name} has no column {column!r}{did_you_mean(column, known)}; it has {', '.join(known)}."
                 )
-        values = {column: _as_values(name, column, given) for column, given in wanted.items()}
-        return self._tables.read_small(name, chosen, **values).to_pandas()
+        values = {column: _as_values(name, schema.field(column), given) for column, given in wanted.items()}
+        rows = self._tables.read_small(name, chosen, **values)
+        frame = rows.to_pandas()
+        for column in rows.schema:
+            if column.name not in SCHEMAS[name].names and column.type == LONG:  # a null would make floats of long ids
+                frame[column.name] = rows[column.name].to_pandas(types_mapper={LONG: pd.Int64Dtype()}.get)
+        return frame
 
     def close(self) -> None:
         """Refuse further reads, which would no longer come from this commit."""
         self._tables = None
 
 
-def _as_values(table: str, column: str, given: Any) -> list[object]:
-    kind = SCHEMAS[table].field(column).type
+def _as_values(table: str, column: pa.Field, given: Any) -> list[object]:
     try:
-        return pa.array(list(given) if pd.api.types.is_list_like(given) else [given], kind).to_pylist()
+        return pa.array(list(given) if pd.api.types.is_list_like(given) else [given], column.type).to_pylist()
     except (pa.ArrowException, OverflowError):
-        raise StoreError(f"{table}.{column} holds {kind}, which {given!r} is not.") from None
+        raise StoreError(f"{table}.{column.name} holds {column.type}, which {given!r} is not.") from None
 
 
 @contextmanager

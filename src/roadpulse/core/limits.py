@@ -12,5 +12,7 @@ MOST_DAILY_FIXES = 5_000_000  # of one vehicle: over 50 a second
 LARGEST_MAP_BYTES = 8 << 30
 MOST_SEGMENTS = 100_000_000
 MOST_CHANNELS = 64  # in one message
+MOST_KEPT_COLUMNS = 32
+LONGEST_KEPT_VALUE = 1000  # characters
 LARGEST_BODY_BYTES = LONGEST_LINE_BYTES  # of an HTTP request
 LARGEST_BATCH = 10_000  # items in one request or message

@@ -7,6 +7,7 @@ from roadpulse.core.periods import HOUR_NAMES
 TEXT, TIME, FLAG = pa.string(), pa.timestamp("us", "UTC"), pa.bool_()
 INT, LONG, REAL = pa.int32(), pa.int64(), pa.float64()
 READINGS = pa.map_(TEXT, REAL)
+KEPT_TEXTS = pa.map_(TEXT, TEXT)  # the values of --keep as they were written, by the column's name
 
 _PLACE = {"lon": REAL, "lat": REAL}
 _FIX = {"vehicle_id": TEXT, "time": TIME, **_PLACE}
@@ -26,7 +27,7 @@ _COLUMNS = {
         "source_id": LONG, "path": TEXT, "reading": TEXT, "readings_only": LONG, "size_bytes": LONG, "rows": LONG,
         "first": TIME, "last": TIME, "superseded": FLAG,
     },
-    "raw": {**_FIX, "readings": READINGS, "source_id": LONG, "row": LONG, **RAW_REPORTED},
+    "raw": {**_FIX, "readings": READINGS, "source_id": LONG, "row": LONG, **RAW_REPORTED, "kept": KEPT_TEXTS},
     "rejects": {"source_id": LONG, "path": TEXT, "row": LONG, "reason": TEXT, "text": TEXT},
     "fixes": _CLEAN_FIX,
     "seams": _CLEAN_FIX,
@@ -70,6 +71,11 @@ TIMED_BY = {
     "traversals": "enter", "unmatched": "time", "breaks": "start", "segment_times": "bin_start",
     "segment_readings": "bin_start",
 }  # fmt: skip
+
+# These tables have extra columns after those above: one for each name of --keep and --trip-column. Of those, `tours`
+# has only the trip's id, and with it DRIVES: the parts of the trip between its halts.
+WITH_KEPT_COLUMNS = ("fixes", "seams", "tours", "traversals")
+DRIVES = pa.field("drives", pa.list_(pa.struct({**_SPAN, "first_fix": TIME, "last_fix": TIME, "fixes": LONG})))
 
 NO_CHANNEL = ""  # in `bin_anonymity`, for a bin of passes; a key in Cassandra cannot be null
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from roadpulse.core.channels import channels_of
 from roadpulse.core.errors import SettingsError
+from roadpulse.core.kept import as_keep, kept_columns, parse_kept_column
 from roadpulse.core.periods import HOUR_NAMES, USUAL_PERIODS, WHOLE_DAY, free_flow_of, parse_periods, weekend_of
 from roadpulse.core.remembered import REMEMBERED, parse_reset
 from roadpulse.core.values import (
@@ -110,6 +111,14 @@ class Settings:
     channels: str | None = option(
         None, checked_by(channels_of), "SPEC", "ingest listen serve", "the columns of readings, as in 'temp:°C:0.1,no2'"
     )
+    keep: str | None = option(
+        None, lambda keep: as_keep(kept_columns(keep)), "COLUMNS", "ingest clean listen serve",
+        "your own columns to carry to fixes and traversals, as in occupied,route_id",
+    )  # fmt: skip
+    trip_column: str | None = option(
+        None, lambda text: str(parse_kept_column(text)), "COLUMN", "ingest clean listen serve",
+        "the column with your own trip ids, whose trips become the tours",
+    )  # fmt: skip
     reset: frozenset[str] = option(
         frozenset(), parse_reset, "NAMES", f"{DATED} roads tours route report",
         "put remembered settings back to their defaults, as in tour-gap,from",
@@ -239,6 +248,7 @@ class Settings:
             object.__setattr__(self, setting.name, parsed)  # the class is frozen
         if self.from_date and self.to_date and self.from_date > self.to_date:
             raise SettingsError(f"--from {self.from_date} is after --to {self.to_date}.")
+        kept_columns(self.keep, self.trip_column)  # refuses two that do not go together
         if self.graphhopper_points < 2:
             raise SettingsError("--graphhopper-points: a route has at least 2 points.")
 

@@ -26,11 +26,13 @@ class RoadsParameters(Parameters):
 
 @dataclass
 class CleanParameters(Parameters):
-    """The days to clean."""
+    """The days to clean, and the user's columns that go with the fixes."""
 
     from_date: date | None
     to_date: date | None
     timezone: str | None
+    keep: str | None = None
+    trip_column: str | None = None
 
     def __post_init__(self) -> None:
         if self.from_date is None and self.to_date is None:

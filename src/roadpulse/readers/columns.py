@@ -2,7 +2,7 @@
 
 What a column stands for is its role: a key of KNOWN_NAMES, or "channel:" and a channel's name. A role goes to the
 column that --columns names for it, or else to the column with the best known name. A tie is refused.
-The optional roles, such as the speed, are in `reported`.
+The optional roles, such as the speed, are in `reported`, and those of the user's own columns in `kept`.
 """
 
 import re
@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from roadpulse.core.errors import InputError, SettingsError
+from roadpulse.core.kept import KeptColumn
 from roadpulse.readers.files import vehicle_of
+from roadpulse.readers.kept import find_kept, is_kept
 from roadpulse.readers.names import normalise
 from roadpulse.readers.reported import NO_COLUMN, REPORTED_ROLES, SPEED_UNITS, find_reported
 
@@ -64,7 +66,7 @@ POSITION_FORMS = [("lon", "lat"), ("point",), ("polyline",)]  # the sets of role
 
 
 class ColumnChoice(NamedTuple):
-    """What the user said about the columns, with --columns and --channels."""
+    """What the user said about the columns, with --columns, --channels and --keep."""
 
     names: dict[str, str]  # a column's name by role, for a file with a header
     layout: dict[str, int] | None = None  # a column's index by role, for a file without one
@@ -73,6 +75,8 @@ class ColumnChoice(NamedTuple):
     ignored: Collection[str] = ()  # known names that play no role here, unless they are chosen
     needs_reported: bool = True  # whether an optional column that `names` has must be there
     may_lack_channels: bool = False
+    kept: Sequence[KeptColumn] = ()
+    needs_kept: bool = False  # whether it is an error if one of those is not there
 
     @property
     def named_by_file(self) -> bool:
@@ -105,7 +109,7 @@ class ColumnChoice(NamedTuple):
         return self._replace(names=names | self.names)
 
 
-def parse_choice(spec: str | None, channels: Sequence[str] = ()) -> ColumnChoice:
+def parse_choice(spec: str | None, channels: Sequence[str] = (), kept: Sequence[KeptColumn] = ()) -> ColumnChoice:
     """Return what a --columns option says. It holds either ROLE=NAME pairs, or the role of each column in order.
 
     >>> parse_choice("vehicle_id=car,time=ts").names
@@ -119,7 +123,7 @@ def parse_choice(spec: str | None, channels: Sequence[str] = ()) -> ColumnChoice
         pairs = (word.split("=", 1) for word in words)
         names = {role.strip(): name.strip() for role, name in pairs}
         if all(role in KNOWN_NAMES or role in REPORTED_ROLES for role in names):
-            return ColumnChoice(names, None, channels, needs_position)
+            return ColumnChoice(names, None, channels, needs_position, kept=kept)
     elif not any("=" in word for word in words):
         roles = {word: word for word in KNOWN_NAMES} | {name: CHANNEL + name for name in channels}
         layout = {roles[word]: index for index, word in enumerate(words) if word in roles}
@@ -127,7 +131,7 @@ def parse_choice(spec: str | None, channels: Sequence[str] = ()) -> ColumnChoice
         has_position = "lon" in layout and "lat" in layout
         has_channels = all(name in words for name in channels)
         if "time" in layout and has_channels and (has_position or not needs_position):
-            return ColumnChoice({}, layout, channels, needs_position)
+            return ColumnChoice({}, layout | find_kept(words, kept, "--columns"), channels, needs_position, kept=kept)
     raise SettingsError(
         f"--columns: {spec!r} is neither pairs such as 'vehicle_id=car,time=ts,lon=x,lat=y' "
         "nor a layout with time, lon, lat and any channels, such as 'vehicle_id,lat,lon,-,time'."
@@ -223,7 +227,7 @@ def assign(header: Sequence[str], choice: ColumnChoice, path: str) -> dict[str, 
         indexes |= find_reported(header, choice.names, taken)
         if choice.needs_reported:
             _require_chosen(indexes, header, choice, path)
-    return indexes
+    return indexes | find_kept(header, choice.kept, path, must_have=choice.needs_kept)
 
 
 def _require_chosen(indexes: dict[str, int], header: Sequence[str], choice: ColumnChoice, path: str) -> None:
@@ -241,7 +245,8 @@ def essential(indexes: dict[str, int]) -> dict[str, int]:
     >>> essential({"time": 0, "lon": 1, "lat": 2, "heading": 3})
     {'time': 0, 'lon': 1, 'lat': 2}
     """
-    return {role: index for role, index in indexes.items() if role not in (*REPORTED_ROLES, "ns", "ew")}
+    optional = (*REPORTED_ROLES, "ns", "ew")
+    return {role: index for role, index in indexes.items() if role not in optional and not is_kept(role)}
 
 
 def _remedy_for_missing(role: str) -> str:

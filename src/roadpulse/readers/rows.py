@@ -22,6 +22,7 @@ from roadpulse.core.channels import Channel, channels_of
 from roadpulse.core.compiled import Array
 from roadpulse.core.days import DAY_MS
 from roadpulse.core.errors import InputError, SettingsError
+from roadpulse.core.kept import kept_columns
 from roadpulse.core.limits import LONGEST_ID
 from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS, TIME
 from roadpulse.readers.chunks import Chunk
@@ -31,6 +32,7 @@ from roadpulse.readers.coordinates import CoordinateReader
 from roadpulse.readers.damage import refuse_lost_seconds, refuse_rounded_ids
 from roadpulse.readers.dates import DateJoiner
 from roadpulse.readers.files import LIVE_SOURCE, Source, path_in
+from roadpulse.readers.kept import read_kept
 from roadpulse.readers.names import normalise
 from roadpulse.readers.positions import is_blank, to_wgs84
 from roadpulse.readers.readings import as_maps, as_series, read_channel
@@ -103,6 +105,8 @@ class ReadOptions:
     may_lack_channels: bool = field(
         default=False, compare=False
     )  # they are remembered, and were not named for this file
+    keep: str | None = None  # with the column of --trip-column
+    needs_kept: bool = field(default=False, compare=False)  # only to find out why a file has none of them
 
     def __post_init__(self) -> None:
         # Use each option once, so that a mistake is reported now and not from an executor.
@@ -120,9 +124,9 @@ class ReadOptions:
 
     @cached_property
     def choice(self) -> ColumnChoice:
-        """What `columns` and `channels` say about the columns."""
-        choice = parse_choice(self.columns, [channel.name for channel in self.channel_list])
-        return choice._replace(may_lack_channels=self.may_lack_channels)
+        """What `columns`, `channels` and `keep` say about the columns."""
+        choice = parse_choice(self.columns, [channel.name for channel in self.channel_list], kept_columns(self.keep))
+        return choice._replace(may_lack_channels=self.may_lack_channels, needs_kept=self.needs_kept)
 
     def __str__(self) -> str:
         return json.dumps(asdict(self))
@@ -206,6 +210,7 @@ class RowReader:
             "lat": lat,
             "row": chunk.rows,
             "is_rejected": is_rejected,
+            "kept": read_kept(chunk, self.source.name),
             **read_reported(chunk.columns, size),
             **readings,
         })  # fmt: skip
@@ -305,7 +310,7 @@ class RowReader:
         channel_names = [channel.name for channel in self.channels]
         is_fix = ~np.isnan(rows["lon"].to_numpy())
         fixes = _filter(rows, is_fix)
-        columns = {name: fixes[name] for name in ("vehicle_id", "time", "lon", "lat", "row")}
+        columns = {name: fixes[name] for name in ("vehicle_id", "time", "lon", "lat", "row", "kept")}
         columns["readings"] = as_maps(fixes, channel_names)
         columns |= {name: pa.array(fixes[name].to_numpy(), from_pandas=True) for name in RAW_REPORTED}
         columns["source_id"] = np.full(len(fixes), source_id)

@@ -16,6 +16,8 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from roadpulse.spark.columns import escaped
+
 Batches = Iterable[pa.RecordBatch]
 Work = Callable[[Batches], Batches]
 
@@ -57,7 +59,9 @@ def map_batches(frame: DataFrame, work: Work, schema: pa.Schema, columns: Sequen
     names = list(columns or frame.columns)
     origin = None if frame.is_cached else _origins.get(frame)
     if origin is None:
-        origin = Origin(frame.select(*names), lambda batches, _: batches)
+        # `mapInArrow` cannot take a column with a dot in its name, so the columns pass through it by their numbers.
+        numbered = frame.select(*map(escaped, names)).toDF(*map(str, range(len(names))))
+        origin = Origin(numbered, lambda batches, _: (batch.rename_columns(names) for batch in batches))
     source, earlier_work = origin  # the functions below go to the executors, so they must not refer to a DataFrame
 
     def fused_work(batches: Batches, _: Sequence[str] = ()) -> Batches:

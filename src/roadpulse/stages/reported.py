@@ -11,6 +11,7 @@ from roadpulse.core.units import KMH_PER_UNIT
 from roadpulse.readers import reported
 from roadpulse.readers.positions import NUMBER
 from roadpulse.spark.batches import numbers
+from roadpulse.spark.columns import column
 
 
 def with_reported(raw: DataFrame) -> DataFrame:
@@ -22,7 +23,7 @@ def with_reported(raw: DataFrame) -> DataFrame:
     if RAW_REPORTED.keys() <= set(raw.columns):
         return raw
     texts = {
-        role: F.lower(F.trim(F.col(f"`{raw.columns[index].replace('`', '``')}`").cast("string")))
+        role: F.lower(F.trim(column(raw.columns[index]).cast("string")))
         for role, index in reported.find_reported(raw.columns, {}).items()
     }
 

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import to_arrow_schema
 
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import StoreBusyError, StoreError
-from roadpulse.core.schemas import SCHEMAS, TIMED_BY
+from roadpulse.core.schemas import SCHEMAS, TIMED_BY, WITH_KEPT_COLUMNS
 from roadpulse.core.window import Window
 from roadpulse.spark.times import is_within
 from roadpulse.storage.inbox import Inbox
@@ -32,6 +33,22 @@ class TableStore(ABC):
     @abstractmethod
     def has(self, table: str) -> bool:
         """Whether the table was ever written, with rows or without."""
+
+    def schema(self, table: str) -> pa.Schema:
+        """The table's columns: those of `core.schemas`, and then the extra ones that it was written with."""
+        if table not in WITH_KEPT_COLUMNS or not self.has(table):
+            return SCHEMAS[table]
+        return _with_extra_columns(table, self._stored_schema(table))
+
+    @abstractmethod
+    def _stored_schema(self, table: str) -> pa.Schema:
+        """Some of the table's columns, with all the extra ones among them."""
+
+    def _schema_to_write(self, table: str, frame: DataFrame, days: DaySelection) -> pa.Schema:
+        """All days have the same columns, so only a write of them all can change those."""
+        if table in WITH_KEPT_COLUMNS and (days is EVERY_DAY or not self.has(table)):
+            return _with_extra_columns(table, to_arrow_schema(frame.schema))
+        return self.schema(table)
 
     @abstractmethod
     def read(self, spark: SparkSession, table: str, days: DaySelection = EVERY_DAY) -> DataFrame:
@@ -55,7 +72,8 @@ class TableStore(ABC):
         Example:
             tables.read_small("measures", ["segment_id", "speed_kmh"], days=["all"], period=["h08", "h09"])
         """
-        schema = pa.schema([SCHEMAS[table].field(name) for name in columns or SCHEMAS[table].names])
+        whole = self.schema(table)
+        schema = pa.schema([whole.field(name) for name in columns or whole.names])
         return pa.Table.from_batches(self.scan(table, columns, **wanted), schema)
 
     @abstractmethod
@@ -69,6 +87,11 @@ class TableStore(ABC):
 
     def vacuum(self, spark: SparkSession) -> None:  # noqa: B027 - a back end that deletes as it commits needs none
         """Delete the replaced rows, unless a reader still uses them. A writer calls this after its commit."""
+
+
+def _with_extra_columns(table: str, columns: pa.Schema) -> pa.Schema:
+    own = SCHEMAS[table]
+    return pa.schema([*own, *(field.with_nullable(True) for field in columns if field.name not in own.names)])
 
 
 class FileStore(ABC):

@@ -14,6 +14,7 @@ from roadpulse.core import stages
 from roadpulse.core.channels import Channel
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import SettingsError, StoreError
+from roadpulse.core.kept import kept_columns
 from roadpulse.core.remembered import REMEMBERED
 from roadpulse.core.settings import Settings
 from roadpulse.core.spans import Span
@@ -186,6 +187,12 @@ class Manifest:
     def ingested(self) -> results.IngestResult:
         """The counts of sources and rows, which are zero in a store that has had no input."""
         return self.stages.ingest.result if self.stages.ingest else results.IngestResult()
+
+    @property
+    def kept_columns(self) -> list[str]:
+        """The names of the user's columns, which `fixes` and `traversals` have once they are current."""
+        settings = self.settings.fill(Settings())
+        return [column.name for column in kept_columns(settings.keep, settings.trip_column)]
 
     def input_zone(self, input_timezone: str | None, timezone: str | None) -> str | None:
         """The zone of input times that name none, from this run's --input-timezone and --timezone.

@@ -11,7 +11,9 @@ from roadpulse.core.settings import Settings
 from roadpulse.core.window import Window
 from roadpulse.readers.columns import ColumnChoice, assign
 from roadpulse.readers.files import Source
+from roadpulse.readers.kept import is_kept
 from roadpulse.readers.reported import REPORTED_ROLES
+from roadpulse.spark.columns import column, escaped
 from roadpulse.spark.times import is_within
 from roadpulse.storage.cassandra.cluster import Access, parse_address
 
@@ -38,7 +40,7 @@ class OwnTable:
             raise InputError(f"{self.access.name} has no table {keyspace}.{table}.")
         header = list(metadata.columns)
         self.columns = {role: header[place] for role, place in assign(header, choice, url).items()}
-        self.key = [column.name for column in metadata.primary_key]
+        self.key = [part.name for part in metadata.primary_key]
         digest = hashlib.sha256(identity.encode()).digest()
         source_id = int.from_bytes(digest[:8]) >> 1  # 63 bits, to fit a signed long
         self.source = Source(source_id, url, 0, self.columns["time"])
@@ -47,13 +49,9 @@ class OwnTable:
         """Return a column for each role, and `row`: a hash that stands for a row number and is the same each time."""
         rows = self.access.read(spark, self.table)
         if window and isinstance(rows.schema[self.columns["time"]].dataType, TimestampType):
-            rows = rows.where(is_within(_escaped(self.columns["time"]), window))
-        essential_names = [name for role, name in self.columns.items() if role not in REPORTED_ROLES]
-        row = F.shiftrightunsigned(F.xxhash64(*map(_escaped, [*self.key, *essential_names])), 1)
-        return rows.select(
-            *(F.col(_escaped(name)).alias(role) for role, name in self.columns.items()), row.alias("row")
-        )
-
-
-def _escaped(name: str) -> str:
-    return f"`{name.replace('`', '``')}`"
+            rows = rows.where(is_within(escaped(self.columns["time"]), window))
+        essential_names = [
+            name for role, name in self.columns.items() if role not in REPORTED_ROLES and not is_kept(role)
+        ]
+        row = F.shiftrightunsigned(F.xxhash64(*map(escaped, [*self.key, *essential_names])), 1)
+        return rows.select(*(column(name).alias(role) for role, name in self.columns.items()), row.alias("row"))

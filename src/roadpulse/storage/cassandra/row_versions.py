@@ -32,6 +32,7 @@ class RowVersions:
     to_vacuum: dict[str, set[int] | EveryDay] = field(default_factory=dict)  # the days that may hold dead rows
     replaced: int = 0  # readers from before this version may still need those rows
     files: list[str] = field(default_factory=list)  # all that were begun, so that none is left behind
+    extra_columns: dict[str, str] = field(default_factory=dict)  # by table; see the module of that name
 
     def floor(self, table: str, day: int | None = None) -> int:
         """The lowest version that counts on that UTC day. Tables that have no time take no day."""

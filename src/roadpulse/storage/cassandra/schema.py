@@ -7,13 +7,26 @@ import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from roadpulse.core.schemas import FLAG, INT, LONG, READINGS, REAL, SCHEMAS, TEXT, TIME, TIMED_BY
+from roadpulse.core.schemas import (
+    FLAG,
+    INT,
+    KEPT_TEXTS,
+    LONG,
+    READINGS,
+    REAL,
+    SCHEMAS,
+    TEXT,
+    TIME,
+    TIMED_BY,
+    WITH_KEPT_COLUMNS,
+)
 from roadpulse.spark.times import utc_day
+from roadpulse.storage.cassandra.extra_columns import EXTRA
 
 CQL_TYPES = {
     TEXT: "text", TIME: "timestamp", FLAG: "boolean", INT: "int", LONG: "bigint", REAL: "double", pa.binary(): "blob",
     pa.list_(LONG): "frozen<list<bigint>>",  # writing a list that is not frozen also writes a tombstone
-    READINGS: "frozen<map<text, double>>",
+    READINGS: "frozen<map<text, double>>", KEPT_TEXTS: "frozen<map<text, text>>",
 }  # fmt: skip
 BUCKET_TYPES = {"day": "date", "block": "bigint"}
 BLOCK_ROWS = 50_000
@@ -76,7 +89,8 @@ def column_types(table: str) -> dict[str, str]:
     >>> column_types("histogram")
     {'bucket_s': 'int', 'standstills': 'bigint', 'resolved': 'bigint'}
     """
-    return {column.name: CQL_TYPES[column.type] for column in SCHEMAS[table]}
+    types = {column.name: CQL_TYPES[column.type] for column in SCHEMAS[table]}
+    return types | {EXTRA: "text"} if table in WITH_KEPT_COLUMNS else types
 
 
 def table_statements(keyspace: str) -> Iterator[tuple[str, str]]:

@@ -15,12 +15,13 @@ from typing_extensions import override
 
 from roadpulse.core.days import EVERY_DAY, DaySelection, date_of
 from roadpulse.core.errors import StoreError
-from roadpulse.core.schemas import INT, LONG, SCHEMAS, TIMED_BY
+from roadpulse.core.schemas import LONG, SCHEMAS, TIMED_BY
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.times import is_among
 from roadpulse.spark.vehicles import logged_id
 from roadpulse.storage.base import TableStore, WantedValues
 from roadpulse.storage.cassandra.cluster import Access
+from roadpulse.storage.cassandra.extra_columns import EXTRA, describe, described, packed, read_packed, unpacked
 from roadpulse.storage.cassandra.keyspace import Keyspace
 from roadpulse.storage.cassandra.row_versions import OTHER_DAYS
 from roadpulse.storage.cassandra.schema import BY_VEHICLE_DAY, KEYS, VEHICLE_DAYS, bucket_columns, quoted
@@ -43,13 +44,20 @@ class CassandraTables(TableStore):
         return table in self.transaction.rows.floors
 
     @override
+    def _stored_schema(self, table: str) -> pa.Schema:
+        description = self.transaction.rows.extra_columns.get(table)
+        return described(description) if description else pa.schema([])
+
+    @override
     def read(self, spark: SparkSession, table: str, days: DaySelection = EVERY_DAY) -> DataFrame:
         self._require(table)
         every_version = self._stored_rows(spark, table, days)
-        columns = (
+        columns = [
             field.name if field.name in every_version.columns else F.lit(None).cast(field.dataType).alias(field.name)
             for field in from_arrow_schema(SCHEMAS[table])
-        )
+        ]
+        if extra := self._stored_schema(table):
+            columns += unpacked(extra)
         return every_version.where(self.transaction.rows.counting(table)).select(*columns)
 
     @override
@@ -57,13 +65,19 @@ class CassandraTables(TableStore):
         self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues
     ) -> Iterator[pa.RecordBatch]:
         self._require(table)
-        chosen = list(columns or SCHEMAS[table].names)
-        schema = pa.schema([SCHEMAS[table].field(name) for name in dict.fromkeys([*chosen, *wanted])])
-        stored = self._stored_columns(table, [*schema.names, "version"])  # the version is there if no other is
-        kinds = [INT if name == "version" else schema.field(name).type for name in stored]
-        for rows in self._counting_rows(table, stored, wanted):
-            arrays = [_as_array([row[place] for row in rows], kind) for place, kind in enumerate(kinds)]
-            batch = widened(pa.record_batch(arrays, names=stored), schema)
+        whole = self.schema(table)
+        chosen = list(columns or whole.names)
+        schema = pa.schema([whole.field(name) for name in dict.fromkeys([*chosen, *wanted])])
+        extra = _extra_among(table, schema)
+        own = self._stored_columns(table, [name for name in schema.names if name not in extra.names])
+        for rows in filter(None, self._counting_rows(table, [*own, EXTRA] if extra else own, wanted)):
+            arrays = {
+                name: _as_array([row[place] for row in rows], schema.field(name).type) for place, name in enumerate(own)
+            }
+            if extra:
+                values = read_packed([row.extra for row in rows], extra)
+                arrays |= {name: values[name].combine_chunks() for name in extra.names}
+            batch = widened(pa.record_batch(arrays or {"": pa.nulls(len(rows))}), schema)
             for name, values in wanted.items():
                 batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), schema.field(name).type)))
             yield batch.select(chosen)
@@ -74,9 +88,9 @@ class CassandraTables(TableStore):
         return [name for name in names if name not in lacking]
 
     def _counting_rows(self, table: str, names: list[str], wanted: dict[str, WantedValues]) -> Iterator[list[Any]]:
-        """Pages of the driver's rows. `names` includes "version". Only the partitions in `wanted` are asked for."""
+        """Pages of the driver's rows. Each begins with `names`. Only the partitions in `wanted` are asked for."""
         is_dated = table in TIMED_BY
-        selected = [*names, "day"] if is_dated else names
+        selected = [*names, "version", "day"] if is_dated else [*names, "version"]
         query = f"SELECT {quoted(*selected)} FROM {self.keyspace[table]}"
         partition = KEYS[table].partition
         keys: list[tuple[object, ...]] = [()]
@@ -92,7 +106,9 @@ class CassandraTables(TableStore):
     def write(self, table: str, frame: DataFrame, days: DaySelection = EVERY_DAY, *, append: bool = False) -> None:
         partition = KEYS[table].partition
         version = self.transaction.begin_write(table, days)
-        rows = frame.select(*SCHEMAS[table].names).withColumns({**bucket_columns(table), "version": F.lit(version)})
+        extra = _extra_among(table, self._schema_to_write(table, frame, days))
+        rows = frame.select(*SCHEMAS[table].names, *([packed(extra)] if extra else []))
+        rows = rows.withColumns({**bucket_columns(table), "version": F.lit(version)})
         if table == "traversals":  # they come by vehicle, and would reach each partition a row at a time
             rows = rows.repartition(*partition)
         if table in ("raw", "seams"):  # the index comes first, since a failed write's rows are found through it
@@ -103,6 +119,9 @@ class CassandraTables(TableStore):
 
         versions = self.transaction.rows
         versions.committed = version
+        versions.extra_columns.pop(table, None)
+        if extra:
+            versions.extra_columns[table] = describe(extra)
         if not self.has(table):
             versions.floors[table] = {OTHER_DAYS: version}
         elif not append:
@@ -142,7 +161,7 @@ class CassandraTables(TableStore):
     def _stored_rows(self, spark: SparkSession, table: str, days: DaySelection) -> DataFrame:
         """The rows of every version on those days."""
         names = dict.fromkeys([*KEYS[table].partition, *SCHEMAS[table].names, "version"])
-        columns = self._stored_columns(table, list(names))
+        columns = self._stored_columns(table, [*names, EXTRA] if self._stored_schema(table) else list(names))
         if days is EVERY_DAY:
             return self.access.read(spark, table, columns)
         if KEYS[table].partition == BY_VEHICLE_DAY:
@@ -167,6 +186,10 @@ class CassandraTables(TableStore):
     def _require(self, table: str) -> None:
         if not self.has(table):
             raise StoreError(f"The store {self.transaction.store_name} has no {table} table.")
+
+
+def _extra_among(table: str, columns: pa.Schema) -> pa.Schema:
+    return pa.schema([field for field in columns if field.name not in SCHEMAS[table].names])
 
 
 def _as_array(values: list[Any], kind: pa.DataType) -> pa.Array:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from roadpulse.core.days import date_of, day_of, days_in, split_by
 from roadpulse.core.files import sync
-from roadpulse.core.schemas import SCHEMAS, TEXT, TIMED_BY
+from roadpulse.core.schemas import TEXT, TIMED_BY
 from roadpulse.spark.mapping import Batches
 from roadpulse.storage.widening import widened
 
@@ -60,14 +60,14 @@ def day_of_part(part: Path) -> int | None:
     return day_of(date.fromisoformat(part.name[: len("2024-03-05")]))
 
 
-def write_parts(table: str, folder: Path, batches: Batches) -> Iterator[pa.RecordBatch]:
+def write_parts(table: str, schema: pa.Schema, folder: Path, batches: Batches) -> Iterator[pa.RecordBatch]:
     """Write a task's batches into `folder`, and yield the files' names as rows of NAMES.
 
     The caller keeps only the files that are named, because a task that failed leaves files too.
     """
 
     def flush(held: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        for prefix, rows in by_day(table, pa.Table.from_batches(held).cast(SCHEMAS[table])):
+        for prefix, rows in by_day(table, pa.Table.from_batches(held).cast(schema)):
             name = f"{prefix}.{uuid.uuid4().hex}.parquet"
             save(rows, folder / name)
             sync(folder / name)  # here, since on a shared disk the driver cannot sync what this host has cached
@@ -83,9 +83,11 @@ def write_parts(table: str, folder: Path, batches: Batches) -> Iterator[pa.Recor
         yield from flush(held)
 
 
-def read_parts(table: str, parts: list[Path], tasks: Batches, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+def read_parts(
+    schema: pa.Schema, parts: list[Path], tasks: Batches, columns: Sequence[str]
+) -> Iterator[pa.RecordBatch]:
     """Yield these columns of the files that a task was given. Each `id` in `tasks` is an index into `parts`."""
-    fields = [SCHEMAS[table].field(name) for name in columns]
+    fields = [schema.field(name) for name in columns]
     for batch in tasks:
         for number in batch["id"].to_pylist():
             with pq.ParquetFile(parts[number]) as file:

@@ -13,6 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset as ds
+import pyarrow.parquet as pq
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 from typing_extensions import override
@@ -20,7 +21,6 @@ from typing_extensions import override
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import StoreError
 from roadpulse.core.files import sync
-from roadpulse.core.schemas import SCHEMAS
 from roadpulse.spark.mapping import Origin, map_batches, with_origin
 from roadpulse.spark.session import shuffle_tasks
 from roadpulse.storage.base import TableStore, WantedValues
@@ -49,10 +49,17 @@ class FolderTables(TableStore):
         return table in self.staged or (self.folder / table).is_dir()
 
     @override
+    def _stored_schema(self, table: str) -> pa.Schema:
+        any_part = next(iter(self.parts_of(table)), self._path_of(table) / parts.EMPTY)
+        with self._open(any_part) as file:
+            return pq.read_schema(file)
+
+    @override
     def read(self, spark: SparkSession, table: str, days: DaySelection = EVERY_DAY) -> DataFrame:
         _require_shared(spark, self.folder)
         chosen = [part for part in self.parts_of(table) if _is_on(part, days)]
-        reader = spark.read.schema(from_arrow_schema(SCHEMAS[table]))
+        schema = self.schema(table)
+        reader = spark.read.schema(from_arrow_schema(schema))
         folder = self.pinned.linked(chosen) if self.pinned else self._path_of(table)
         if folder is None:  # naming each file makes Spark fail, and not mix two commits, if another replaces them
             rows = reader.parquet(*map(_as_pattern, chosen))
@@ -65,13 +72,13 @@ class FolderTables(TableStore):
         # Where the next step is Python's, the workers read the files themselves and the rows never enter Java.
         tasks = max(min(len(chosen), shuffle_tasks(spark)), 1)
         file_numbers = spark.range(0, len(chosen), 1, tasks)
-        return with_origin(rows, Origin(file_numbers, partial(parts.read_parts, table, chosen)))
+        return with_origin(rows, Origin(file_numbers, partial(parts.read_parts, schema, chosen)))
 
     @override
     def scan(
         self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues
     ) -> Iterator[pa.RecordBatch]:
-        schema = SCHEMAS[table]
+        schema = self.schema(table)
         is_wanted = pc.scalar(True)
         for name, values in wanted.items():
             is_wanted &= pc.field(name).isin(pa.array(list(values), schema.field(name).type))
@@ -86,11 +93,12 @@ class FolderTables(TableStore):
         _require_shared(frame.sparkSession, self.folder)
         # A task that failed leaves files too, so only those that a task reports are staged.
         written = self.new_folder(table)
-        work = partial(parts.write_parts, table, written)
-        names = map_batches(frame, work, parts.NAMES, SCHEMAS[table].names).collect()
-        self.stage(table, [written / name for (name,) in names], () if append else days)
+        schema = self._schema_to_write(table, frame, days)
+        work = partial(parts.write_parts, table, schema, written)
+        names = map_batches(frame, work, parts.NAMES, schema.names).collect()
+        self.stage(table, schema, [written / name for (name,) in names], () if append else days)
 
-    def stage(self, table: str, new_parts: Sequence[Path], replaced_days: DaySelection) -> None:
+    def stage(self, table: str, schema: pa.Schema, new_parts: Sequence[Path], replaced_days: DaySelection) -> None:
         """Make the table's next folder from these synced files, and from the present ones of all other days."""
         draft = self.new_folder(table)
         for part in new_parts:
@@ -100,7 +108,7 @@ class FolderTables(TableStore):
                 if not _is_on(part, replaced_days):
                     _link(part, draft / part.name)
         if not any(draft.iterdir()):
-            parts.save(SCHEMAS[table].empty_table(), draft / parts.EMPTY)
+            parts.save(schema.empty_table(), draft / parts.EMPTY)
             sync(draft / parts.EMPTY)
         sync(draft)
         shutil.rmtree(self.staging / table, ignore_errors=True)

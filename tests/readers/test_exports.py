@@ -23,6 +23,7 @@ import roadpulse
 from roadpulse.core.errors import InputError
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.pipeline.sources import StoredSource
+from roadpulse.publish.summary_text import describe
 from roadpulse.readers import archives, documents
 from roadpulse.readers.chunks import MEMBER_ROWS
 from roadpulse.readers.files import find_sources
@@ -32,7 +33,7 @@ from roadpulse.readers.overlap import find_outside
 from roadpulse.readers.rows import ReadOptions
 from roadpulse.readers.survey import Sample, survey_files
 
-from builders import drive, log, read_files
+from builders import drive, in_store, log, read_files
 from servers import shared
 from test_inputs import CLEAN, EXPECTED, HEADER
 
@@ -284,6 +285,8 @@ def test_gis_layers(read, tmp_path):
         read(None, "a.gpkg")
     for vehicle, points in POINTS.groupby("vehicle_id"):
         points.drop(columns="vehicle_id").to_file(tmp_path / "a.gpkg", layer=vehicle)
+    with pytest.raises(InputError, match="vehicle_id=@layer"):
+        read(None, "a.gpkg")
     assert read(None, "a.gpkg", columns="vehicle_id=@layer") == (EXPECTED, [])
     line = {"type": "Feature", "properties": {}, "geometry": {"type": "LineString", "coordinates": [[0, 0], [1, 1]]}}
     with pytest.raises(InputError, match="holds lines"):
@@ -421,13 +424,23 @@ def driving(vehicles=("a",), every_s=15, form="%F %T"):
     )
 
 
-@pytest.mark.parametrize("vehicle", ["3.52094E+14", '"8,93511E+18"', "4E+11", "352094000000000", "8935101234567890000"])
+@pytest.mark.parametrize(
+    "vehicle", ["3.52094E+14", '"8,93511E+18"', "3.52094E14", "352094000000000", "8935101234567890000"]
+)
 def test_rounded_ids_are_refused(read, vehicle):
     with pytest.raises(InputError, match="was rounded, as Excel does"):
         read(driving(["van", vehicle, vehicle]))
 
 
-@pytest.mark.parametrize("vehicles", [["1e3", "12E45"], ["100000000000000"], ["352094000000000", "352094000000001"]])
+@pytest.mark.parametrize(
+    "vehicles",
+    [
+        ["1e3", "12E45"],
+        ["100000000000000"],
+        ["3.52094081234e+14", "3.52094081234567e+14"],
+        ["352094000000000", "352094000000001"],
+    ],
+)
 def test_honest_ids_are_not(read, vehicles):
     assert {row[0] for row in read(driving(vehicles))[0]} == set(vehicles)
 
@@ -466,3 +479,34 @@ def test_fixes_outside_the_map_give_the_box_to_cut(tiny):
     assert outside.share == pytest.approx(0.5, abs=0.01)
     corners = [both.lon.min() - 0.02, both.lat.min() - 0.02, both.lon.max() + 0.02, both.lat.max() + 0.02]
     assert outside.bbox == pytest.approx(corners, abs=0.006)
+
+
+@pytest.mark.long
+def test_a_run_on_a_small_map_says_so(spark, tiny):
+    pd.concat([log(drive((0, 0), (1500, 0)), "in"), log(drive((20_000, 0), (21_500, 0)), "out")]).to_csv("log.csv")
+    summary = roadpulse.run("log.csv", map="map.osm", store="out", session=spark, quiet=True)
+    assert dict(describe(summary))["Small map"].startswith("50% of the fixes lie outside the map")
+    assert roadpulse.run(store="out", session=spark, quiet=True)["bbox_to_cut"] == summary["bbox_to_cut"]
+
+
+@pytest.mark.long
+def test_new_polls_and_grown_archives_lose_and_double_nothing(spark, tmp_path, command):
+    def ingest(name, content):
+        (tmp_path / name).write_bytes(content)
+        assert command("ingest", tmp_path / name, "--store", tmp_path / "out").code == 0
+        return in_store(tmp_path / "out")("raw").vehicle_id.value_counts().to_dict()
+
+    start = EXPECTED[0][1]
+    parked = [bus(name, start - timedelta(hours=1), -9, 38) for name in "ab"]
+    for second in (0, 30):
+        driving_bus = bus("c", start + timedelta(seconds=second), -9, 38 + second / 11_100)
+        rows = ingest("latest.pb", poll(START_S + second, *parked, driving_bus).SerializeToString())
+    assert rows == {"a": 1, "b": 1, "c": 2}
+
+    fixes = [f"GPRMC,08000{second},A,3844.4,N,00909.0,W,,,250724,," for second in range(4)]
+    ingest("logs.zip", zipped({"van.nmea": nmea(*fixes)[:-20], "z.nmea": nmea(*fixes)[:-20]}))
+    command("forget", "z", "--store", tmp_path / "out")
+    grown = {"car.nmea": nmea(*fixes), "van.nmea": nmea(*fixes), "z.nmea": nmea(*fixes)[:-20]}
+    assert in_store(tmp_path / "out")("rejects").path.tolist() == [f"{tmp_path}/logs.zip/van.nmea"]
+    assert ingest("logs.zip", zipped(grown)) == rows | {"car": 4, "van": 4}
+    assert in_store(tmp_path / "out")("rejects").empty

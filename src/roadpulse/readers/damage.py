@@ -18,12 +18,12 @@ from roadpulse.core.geometry import to_xyz
 from roadpulse.readers.clocks import jumps_to_and_fro
 
 REMEDY = "export the log again, and do not save it from a spreadsheet"
-SCIENTIFIC = re.compile(r"[1-9](?:[.,](?P<decimals>\d*))?[eE]\+(?P<exponent>\d\d)")
+SCIENTIFIC = re.compile(r"[1-9](?:[.,](?P<decimals>\d*)[eE]\+?|[eE]\+)(?P<exponent>0?\d\d)")
+LONG_NUMBER = re.compile(r"(?P<digits>[1-9]\d{11,})(?:\.0+)?")
 LEAST_LOST_DIGITS = 3  # a float's text also leaves out the zeros at its end, and one or two come by chance
 # A rounded id that is written out in full: zeros after six digits, or after the 15 that a spreadsheet keeps.
-ENDS_IN_ZEROS = re.compile(r"[1-9]\d{5}0{6,}|[1-9]\d{14}0+")
-LONG_NUMBER = re.compile(r"\d{12,}")
-ROUNDED_IMEI = re.compile(r"[1-9]\d{5}(?<!0000)0{9}")
+ENDS_IN_ZEROS = re.compile(r"\d{6}0+|\d{15}0+")
+ROUNDED_IMEI = re.compile(r"\d{6}(?<!0000)0{9}")
 
 MINUTE_MS = 60_000
 HOUR_MS = 60 * MINUTE_MS
@@ -37,19 +37,24 @@ LEAST_TIMELESS_SHARE = 0.08  # of the moves; an honest log once a minute has the
 def refuse_rounded_ids(path: str, ids: pa.Array, time_ms: Array, lon: Array, lat: Array, is_fix: Array) -> None:
     """Raise InputError if a vehicle's id has lost its last digits.
 
-    An honest id may end in zeros too. So such an id must also be in two places at once, or be an IMEI with no serial.
+    An honest id may end in zeros too. So all of the long ids must look rounded, and one must be beyond doubt or be in
+    two places at once.
     """
     distinct = ids.unique().to_pylist()
-    do_all_end_in_zeros = all(ENDS_IN_ZEROS.fullmatch(vehicle) for vehicle in filter(LONG_NUMBER.fullmatch, distinct))
-    for vehicle in distinct:
-        if found := SCIENTIFIC.fullmatch(vehicle):
-            is_rounded = int(found["exponent"]) - len(found["decimals"] or "") >= LEAST_LOST_DIGITS
-        elif do_all_end_in_zeros and ENDS_IN_ZEROS.fullmatch(vehicle):
-            own = is_fix & pc.equal(ids, vehicle).to_numpy(zero_copy_only=False)
-            is_rounded = bool(ROUNDED_IMEI.fullmatch(vehicle)) or jumps_to_and_fro(time_ms[own], lon[own], lat[own])
-        else:
-            continue
-        if is_rounded:
+    lost_digits = {
+        found[0]: int(found["exponent"]) - len(found["decimals"] or "")
+        for found in map(SCIENTIFIC.fullmatch, distinct)
+        if found
+    }
+    digits = {found[0]: found["digits"] for found in map(LONG_NUMBER.fullmatch, distinct) if found}
+    is_beyond_doubt: dict[str, bool] = {}  # of each id that looks rounded
+    if lost_digits and (fewest_lost := min(lost_digits.values())) > 0:
+        is_beyond_doubt |= dict.fromkeys(lost_digits, fewest_lost >= LEAST_LOST_DIGITS)
+    if all(map(ENDS_IN_ZEROS.fullmatch, digits.values())):
+        is_beyond_doubt |= {vehicle: bool(ROUNDED_IMEI.fullmatch(number)) for vehicle, number in digits.items()}
+    for vehicle, is_certain in is_beyond_doubt.items():
+        own = is_fix & pc.equal(ids, vehicle).to_numpy(zero_copy_only=False)
+        if is_certain or jumps_to_and_fro(time_ms[own], lon[own], lat[own]):
             raise InputError(
                 f"In {path} the id {vehicle!r} was rounded, as Excel does to long numbers, so vehicles cannot be told "
                 f"apart; {REMEDY}."

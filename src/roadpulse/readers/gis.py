@@ -15,7 +15,7 @@ import shapely
 
 from roadpulse.core.errors import InputError
 from roadpulse.readers.chunks import CHUNK_ROWS, SHEET_ROWS, BrokenRow, Chunk
-from roadpulse.readers.columns import POSITION_FORMS, ColumnChoice, assign, recognise
+from roadpulse.readers.columns import BY_FILE, POSITION_FORMS, ColumnChoice, assign, recognise
 from roadpulse.readers.documents import open_text, read_whole
 from roadpulse.readers.files import parts_of, vehicle_of
 
@@ -31,6 +31,8 @@ class NoLog(InputError):
 def read_geojson(path: str, choice: ColumnChoice, encoding: str) -> Iterator[Chunk]:
     """Yield the points of a GeoJSON collection, or of a sequence with one feature on each line."""
     content = read_whole(path, open_text(path, encoding)).decode("utf-8-sig").encode()
+    if content.lstrip().startswith(b"["):  # the features without their collection
+        content = b'{"type": "FeatureCollection", "features": ' + content + b"}"
     if LINKED_CRS.search(content):
         raise InputError(f"{path} gives its coordinate system as a link; take that out, and name it with --crs.")
     is_sequence = ONE_FEATURE.fullmatch(content.partition(b"\n")[0])
@@ -130,9 +132,11 @@ def _find_names(
     try:
         return {role: header[index] for role, index in assign(header, choice, path).items()}
     except InputError as problem:
-        if "time" in found and ("point" in found or "lon" in found):
-            raise
-        raise NoLog(str(problem)) from None
+        if "time" not in found or ("point" not in found and "lon" not in found):
+            raise NoLog(str(problem)) from None
+        if BY_FILE in str(problem):  # that would merge the layers
+            raise InputError(f"{str(problem).rstrip('.')}, or each layer's with vehicle_id=@layer.") from None
+        raise
 
 
 def _shapes(wkb: pa.Array) -> Any:
@@ -142,9 +146,9 @@ def _shapes(wkb: pa.Array) -> Any:
 def _points(wkb: pa.Array) -> pa.Array:
     """Return the coordinates of each point. Some programs save a point as a collection of one."""
     shapes = _shapes(wkb)
-    shapes = np.where(shapely.get_num_geometries(shapes) == 1, shapely.get_geometry(shapes, 0), None)
-    shapes[shapely.is_empty(shapes)] = None
-    return pa.StructArray.from_arrays([shapely.get_x(shapes), shapely.get_y(shapes)], ["lon", "lat"])
+    points = shapely.get_geometry(shapes, 0)
+    points[(shapely.get_num_geometries(shapes) != 1) | shapely.is_empty(points)] = None
+    return pa.StructArray.from_arrays([shapely.get_x(points), shapely.get_y(points)], ["lon", "lat"])
 
 
 def _plain(column: pa.Array) -> pa.Array:

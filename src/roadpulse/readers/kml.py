@@ -34,6 +34,6 @@ def _points(track: Element) -> list[Point]:
     coordinates = (coordinate.text for coordinate in track.iterfind("{*}coord"))
     points = []
     for time, coordinate, *values in zip_longest(times, coordinates, *further.values()):
-        lon, lat, *_ = [*(coordinate or "").replace(",", " ").split(), None, None]
+        lon, lat = [*str(coordinate or "").replace(",", " ").split(), "", ""][:2]
         points.append(Point(time, lon, lat, dict(zip(further, values, strict=True))))
     return points

@@ -112,7 +112,7 @@ def _moment_of(sentence: Any, row: int, text: str) -> Moment | None:
         return None
     if not isinstance(clock, time):  # pynmea2 hands back the text that it cannot convert
         raise ValueError
-    moment = Moment(row, clock.replace(tzinfo=None))
+    moment = Moment(row, clock.replace(tzinfo=None, microsecond=min(round(clock.microsecond, -3), 999_000)))
     if sentence.sentence_type == "ZDA":
         moment.day = sentence.datestamp if sentence.year else None
     elif not _has_fix(sentence):

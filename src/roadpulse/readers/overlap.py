@@ -81,15 +81,15 @@ def find_outside(sample: Sample, roads: Roads) -> OutsideMap | None:
     positions = np.column_stack(sample)
     points = roads.labels.point_lon_lat
     in_bounds = ((positions >= points.min(axis=0)) & (positions <= points.max(axis=0))).all(axis=1)
-    is_outside = ~in_bounds | ~_is_within(roads, sample.lon, sample.lat, IN_TOWN_M)
-    if is_outside.sum() <= MANY_OUTSIDE * len(positions):
+    to_road_m = np.where(in_bounds, distances_to_road(roads.graph, sample.lon, sample.lat, IN_TOWN_M), np.inf)
+    if np.sum(to_road_m >= IN_TOWN_M) <= MANY_OUTSIDE * len(positions):  # those in a large yard are not outside
         return None
     low, high = np.percentile(positions, [STRAY_PERCENT, 100 - STRAY_PERCENT], axis=0)
     reach = max((high - low).max(), 0.5)  # degrees
     positions = positions[((positions >= low - reach) & (positions <= high + reach)).all(axis=1)]
     corners = [*positions.min(axis=0) - MARGIN_DEGREES, *positions.max(axis=0) + MARGIN_DEGREES]
     bbox = np.clip(corners, [-180, -90, -180, -90], [180, 90, 180, 90]).round(2)
-    return OutsideMap(float(is_outside.mean()), bbox.tolist())
+    return OutsideMap(float(np.mean(to_road_m >= NEAR_M)), bbox.tolist())
 
 
 def _count_near(roads: Roads, lon: Array, lat: Array) -> int:

@@ -112,8 +112,10 @@ def read_reported(columns: Mapping[str, pa.Array], rows: int) -> dict[str, Array
     role = next((role for role in SPEED_UNITS if role in columns), "speed_kmh")
     speed_kmh, speed = numbers(role) * KMH_PER_UNIT[SPEED_UNITS[role]], numbers("speed")
     written = columns.get("speed", columns.get(role))
-    if written is not None and pa.types.is_string(written.type) and np.isnan(np.fmax(speed, speed_kmh)).any():
-        speed_kmh = np.fmax(speed_kmh, _speeds_with_units(written))
+    if written is not None and pa.types.is_string(written.type):
+        is_unread = np.isnan(np.fmax(speed, speed_kmh)) & (pc.binary_length(written).fill_null(0).to_numpy() > 0)
+        if is_unread.any():
+            speed_kmh[is_unread] = _speeds_with_units(written.filter(is_unread))
     accuracy_m, hdop = numbers("accuracy"), numbers("hdop")
     by_hdop_m = np.where((hdop > 0) & (hdop < UNKNOWN_HDOP), METRES_PER_HDOP * hdop, np.nan)
     return {

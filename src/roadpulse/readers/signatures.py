@@ -116,7 +116,7 @@ def _format_of_text(path: str, head: bytes, ending: str) -> Format:
     start = "".join(text.split()) if text.lstrip().startswith(("{", "[", "<")) else ""  # without white space
     if start.startswith("{") and re.search(r'"gtfs_?realtime_?version"', start, re.IGNORECASE):
         return Format.POLL
-    if start.startswith("{") and re.search(GEOJSON_MARKS, start):
+    if re.search(GEOJSON_MARKS, start):
         return Format.GEOJSON
     if ending in BY_ENDING:
         return BY_ENDING[ending]

@@ -197,6 +197,13 @@ def test_gtfs_realtime_gives_each_position_once_with_its_own_time(read, tmp_path
     assert read(poll(START_S, first | {"timestamp": 0}).SerializeToString(), "one.pb") == (EXPECTED[:1], [])
 
 
+def test_a_feeds_routes_and_trips_can_be_kept(tmp_path):
+    on_duty = bus(*EXPECTED[0], trip={"route_id": "007", "trip_id": "t1"}, occupancy_status="FULL")
+    (tmp_path / "poll.pb").write_bytes(poll(START_S, on_duty, bus(*EXPECTED[1])).SerializeToString())
+    kept = read_files(tmp_path, keep="route_id,trip_id,occupancy_status")["raw"].kept
+    assert [[value for _, value in row] for row in kept] == [["007", "t1", "FULL"], [None, None, None]]
+
+
 def test_traccars_csv(read, tmp_path):
     header = "id,deviceId,protocol,serverTime,deviceTime,fixTime,valid,latitude,longitude,altitude,speed,course"
     late = "gt06,2024-07-25 15:00:00,2024-07-25 15:00:00"
@@ -329,6 +336,7 @@ def test_kml_tracks_and_time_stamps(read):
         ([("Porto", 8, 38.7), ("Braga", 9, 38.8)], None, {"van"}),
         ([("Porto", 8, 38.7), ("Porto, saved", 8, 38.7)], None, {"van"}),
         ([("Morning drive", 8, 38.7)], None, {"van"}),
+        ([("Home via the bakery", 8, 38.7)], None, {"van"}),
         ([("Bus 12", 8, 38.7), ("Bus 12", 9, 38.8)], None, {"Bus 12"}),
         ([("a", 8, 38.7), ("b", 8, 38.8)], None, {"a", "b"}),
         ([("a", 8, 38.7), ("b", 9, 38.8)], "vehicle_id=@track", {"a", "b"}),

@@ -79,5 +79,6 @@ class DateJoiner:
 def _as_text(dates: pa.Array) -> pa.Array:
     if pa.types.is_timestamp(dates.type):
         dates = dates.cast(pa.date32())
-    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(dates.cast(pa.string())), MIDNIGHT, "")
-    return pc.replace_substring_regex(text, r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3")
+    encoded = dates.cast(pa.string()).dictionary_encode()  # many rows have few dates
+    text = pc.replace_substring_regex(pc.utf8_trim_whitespace(encoded.dictionary), MIDNIGHT, "")
+    return pc.replace_substring_regex(text, r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3").take(encoded.indices)

@@ -1,7 +1,8 @@
 """Turn the named tracks of a GPX or KML file into rows, and tell whose they are.
 
 A track's name is more often that of an outing than that of a vehicle. If each outing counted as a vehicle, one van
-would pass the privacy floor alone. So a file is one vehicle, unless its tracks are in two places at one time.
+would pass the privacy floor alone. So a file is one vehicle. Its tracks' names are ids only if the tracks are in two
+places at one time, or if there is just one name and it looks like an id.
 """
 
 import re
@@ -23,10 +24,11 @@ from roadpulse.readers.times import NO_TIME, TimeReader
 
 # What devices and people call an outing: a date, a time, or one of these words.
 OUTING = re.compile(
-    r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|(?<![a-z])(track|log|trip|tour|route|drive|ride|outing|run|morning|afternoon"
-    r"|evening|night|[a-z]*day|untitled|unnamed|to)(?![a-z])",
+    r"\d[-/.]\d\d?[-/.]\d|\d:\d\d|(?<![a-z])(track|log|trip|tour|route|drive|ride|outing|run|round|shift|delivery"
+    r"|morning|afternoon|evening|night|[a-z]*day|untitled|unnamed|to)(?![a-z])",
     re.IGNORECASE,
 )
+VEHICLE = re.compile(r"\S+|(van|bus|truck|lorry|taxi|cab|car|unit|vehicle|device|tracker) .*", re.IGNORECASE)
 APART_M = 200.0  # a device may save one outing twice, once with fewer points
 
 
@@ -89,7 +91,7 @@ def chunk_of_tracks(path: str, tracks: Sequence[Track], choice: ColumnChoice) ->
 def _names_are_vehicles(path: str, tracks: Sequence[Track]) -> bool:
     names = {track.name for track in tracks if track.name}
     if len(names) <= 1:
-        return not any(map(OUTING.search, names))
+        return all(VEHICLE.fullmatch(name) and not OUTING.search(name) for name in names)
     lines = [_line(path, track) for track in tracks]
     lines = [line for line in lines if len(line.time_ms)]
     return any(one.name != other.name and _are_apart(one, other) for one, other in combinations(lines, 2))

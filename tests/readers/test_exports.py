@@ -468,7 +468,7 @@ def test_times_that_lost_their_seconds_are_refused(read, tmp_path):
 def test_honest_logs_with_whole_minutes_are_not(read):
     each_minute = driving(every_s=60, form="%F %H:%M")
     repeated = each_minute + each_minute.removeprefix(HEADER)
-    shared_id = driving("aa", every_s=60, form="%F %H:%M")
+    shared_id = driving("aa", every_s=60, form="%F %H:%M").replace(",-8.9,", ",-8.99,")
     autumn = each_minute.replace("07-25 09", "10-27 01") + each_minute.removeprefix(HEADER).replace(
         "07-25 09", "10-27 01"
     ).replace(",-9.0,", ",-9.01,")

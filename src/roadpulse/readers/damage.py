@@ -76,9 +76,13 @@ def refuse_lost_seconds(path: str, ids: pa.Array, time_ms: Array, lon: Array, la
     # Only a part of a file may be damaged, so each hour of each vehicle is judged by itself.
     hour = (vehicle.astype(np.int64) << 32) + time_ms // HOUR_MS
     rows = rows[~np.isin(hour[rows], hour[is_fix & ~is_round])]
-    leg_m = np.linalg.norm(np.diff(to_xyz(lon[rows], lat[rows]), axis=0), axis=1)
+    xyz = to_xyz(lon[rows], lat[rows])
+    leg_m, second_next_m, third_next_m = (
+        np.linalg.norm(np.roll(xyz, -ahead, axis=0) - xyz, axis=1)[:-1] for ahead in (1, 2, 3)
+    )
     is_move = (np.diff(vehicle[rows]) == 0) & (leg_m > MOVED_M)
-    is_one_vehicle = leg_m < TOP_SPEED_MPS * 60  # and not two under one id
+    # Two vehicles under one id are in two places at once too, but their rows jump there and back.
+    is_one_vehicle = leg_m < np.minimum(np.minimum(second_next_m, third_next_m), TOP_SPEED_MPS * 60)
     is_timeless = is_move & is_one_vehicle & (np.diff(time_ms[rows]) == 0)
     if is_timeless.sum() >= max(LEAST_TIMELESS_MOVES, LEAST_TIMELESS_SHARE * is_move.sum()):
         row = rows[np.argmax(is_timeless)]

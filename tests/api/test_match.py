@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import geopandas as gpd
@@ -93,6 +94,14 @@ def test_repeated_and_standing_rows_have_their_road(roads, wait_s, noise_m):
     assert matched.along_m[matched.way_id == B].median() == pytest.approx(250, abs=5)
 
 
+def test_a_false_fix_on_the_road_is_an_outlier_and_is_not_moved(roads):
+    rows = drive((50, 0), (1450, 0))
+    rows[7] = (70, 660, 0)  # it lags, and the next leg seems far too fast
+    rows = [(second * 0.75, x, y) for second, x, y in rows]
+    matched = roadpulse.match(log(rows), roads)
+    assert matched.status.tolist() == ["matched"] * 7 + ["outlier"] + ["matched"] * 7
+
+
 def test_positions_that_share_a_time_each_have_their_own_place(roads):
     rows = log([(second // 2 * 2, x, y) for second, x, y in drive((5, 0), (1495, 0), every=1)])
     assert roadpulse.match(rows, roads).along_m.tolist() == pytest.approx(list(range(5, 500, 10)) * 3, abs=0.05)
@@ -115,6 +124,7 @@ FORMS = {
     "no vehicle": lambda rows: rows.drop(columns="vehicle_id"),
     "categories": lambda rows: rows.astype({"time": str}).astype("category"),
     "epoch": lambda rows: rows.assign(time=rows.time.map(pd.Timestamp.timestamp), vehicle_id=7),
+    "uuid": lambda rows: rows.assign(vehicle_id=uuid.UUID(int=2**127)),
     "no zone": lambda rows: rows.assign(time=rows.time.dt.tz_localize(None)),
     "arrow": lambda rows: rows.convert_dtypes(dtype_backend="pyarrow"),
     "index": lambda rows: rows.set_index(["vehicle_id", "time"]),
@@ -134,6 +144,10 @@ def test_any_usual_form_of_table_gives_the_same_roads(roads, form):
     assert type(matched) is type(rows)
     assert roadpulse.match(rows[:0], roads).dtypes.equals(matched.dtypes)
     assert roadpulse.match_paths(rows[:0], roads).empty
+
+
+def test_a_table_with_no_columns_gives_only_ours(roads):
+    assert list(roadpulse.match(pd.DataFrame(), roads)) == ADDED
 
 
 def test_the_settings_say_how_to_read_and_what_the_vehicle_is(town_map):
@@ -160,6 +174,7 @@ def test_mistakes_are_named(roads):
         (rows, {"vehicle": "bus"}, "give it to `load_roads`"),
         (two_vehicles, {}, "several vehicles.*vehicle_id=NAME"),
         (rows.assign(time=[[8, 0]] * 15), {}, "Cannot read the DataFrame.*list"),
+        (rows.assign(time=rows.time - START), {}, "'time' holds durations"),
         ("trips.csv", {}, "not a str"),
     ]:
         with pytest.raises(roadpulse.RoadpulseError, match=message):

@@ -64,6 +64,8 @@ def read_frame(frame: pd.DataFrame, choice: ColumnChoice) -> Chunk:
     >>> list(chunk.columns), chunk.time_name
     (['time', 'lon', 'lat'], 't')
     """
+    if frame.shape == (0, 0):
+        return Chunk({}, np.arange(0), "")
     header = [str(name) for name in frame.columns]
     columns = [frame.iloc[:, index] for index in range(len(header))]
     for level, name in enumerate(frame.index.names):
@@ -86,6 +88,11 @@ def read_frame(frame: pd.DataFrame, choice: ColumnChoice) -> Chunk:
         shapes[shapely.is_empty(shapes)] = None
         by_role |= {"lon": pd.Series(shapely.get_x(shapes)), "lat": pd.Series(shapely.get_y(shapes))}
     arrays = {role: _as_arrow(column) for role, column in by_role.items()}
+    ids = arrays.get("vehicle_id")
+    if ids is not None and (pa.types.is_nested(ids.type) or isinstance(ids.type, pa.BaseExtensionType)):
+        arrays["vehicle_id"] = _as_arrow(by_role["vehicle_id"].map(str, na_action="ignore"))  # tuples or UUIDs
+    if pa.types.is_duration(arrays["time"].type):
+        raise InputError(f"In {FRAME} {header[roles['time']]!r} holds durations; add the moment that they count from.")
     return Chunk(arrays, np.arange(len(frame)), header[roles["time"]], crs=crs)
 
 

@@ -22,7 +22,8 @@ from roadpulse.algorithms.matching.locating import (
     locate_anchors,
     nearest_on_steps,
 )
-from roadpulse.algorithms.matching.paths import MATCHED, OFF_ROAD, UNMATCHED_REASONS, Paths, Tours
+from roadpulse.algorithms.matching.model import MOST_RADIUS_M
+from roadpulse.algorithms.matching.paths import MATCHED, OFF_ROAD, OUTLIER, UNMATCHED_REASONS, Paths, Tours
 from roadpulse.algorithms.matching.placing import points_along
 from roadpulse.algorithms.matching.preparing import prepare_tours
 from roadpulse.algorithms.matching.threads import match_in_threads
@@ -59,9 +60,9 @@ class Snapped(NamedTuple):
 
     status: Array  # an index into STATUSES; it is MATCHED exactly if the row has a road
     segment: Array  # an index into the graph, or NO_SEGMENT
-    along_m: Array  # from the start of the segment
     lon: Array
     lat: Array
+    along_m: Array  # from the start of the segment
     offset_m: Array  # from the row's own position
     paths: Paths
     anchor_rows: Array  # the row of each of the paths' anchors
@@ -105,19 +106,21 @@ def snap_rows(roads: Roads, rows: Rows, threshold_s: float, threads: int = 1) ->
     anchor_rows = touring.row[anchor_fixes]
 
     segment, along_m = _place_rows(roads.graph, rows, track_of_row, paths, anchor_rows, status)
-    has_road = segment != NO_SEGMENT
+    is_placed = segment != NO_SEGMENT
     snapped_xyz = np.full_like(xyz, np.nan)
-    snapped_xyz[has_road] = points_along(roads.graph, segment[has_road], along_m[has_road])
-    status[has_road] = MATCHED
+    snapped_xyz[is_placed] = points_along(roads.graph, segment[is_placed], along_m[is_placed])
+    offset_m = np.linalg.norm(snapped_xyz - xyz, axis=1)
+    # Placing moves a false fix along its path to where the vehicle must have been. That is no longer the row's place.
+    has_road = offset_m <= MOST_RADIUS_M
+    status[is_placed] = np.where(has_road[is_placed], MATCHED, OUTLIER)
     west, south, east, north = roads.bounds
     is_outside = (rows.lon < west) | (rows.lon > east) | (rows.lat < south) | (rows.lat > north)
     status[is_outside & np.isin(status, (OFF_ROAD, PARKED, LONE))] = OFF_MAP
     return Snapped(
         status,
-        segment,
-        np.where(has_road, along_m, np.nan).round(METRE_DECIMALS),
-        *np.round(to_lon_lat(snapped_xyz), DEGREE_DECIMALS),
-        offset_m=np.linalg.norm(snapped_xyz - xyz, axis=1).round(METRE_DECIMALS),
+        np.where(has_road, segment, NO_SEGMENT),
+        *np.where(has_road, to_lon_lat(snapped_xyz), np.nan).round(DEGREE_DECIMALS),
+        *np.where(has_road, (along_m, offset_m), np.nan).round(METRE_DECIMALS),
         paths=paths,
         anchor_rows=anchor_rows,
         stops=stops._replace(first=fixes.row[stops.first], last=fixes.row[stops.last]),

@@ -88,23 +88,27 @@ class Settings:
         "the zone of the hours (default: where the fixes lie)",
     )
     input_timezone: str | None = option(
-        None, parse_zone, "ZONE", "ingest listen serve", "the zone of input times that name none (default: --timezone)"
+        None,
+        parse_zone,
+        "ZONE",
+        "ingest listen serve match",
+        "the zone of input times that name none (default: --timezone)",
     )
     columns: str | None = option(
-        None, parse_text, "SPEC", "ingest listen serve",
+        None, parse_text, "SPEC", "ingest listen serve match",
         "which column is which: 'vehicle_id=car,time=ts' by name, or 'lat,lon,-,time' for files with no header",
     )  # fmt: skip
     date_order: str | None = option(
-        None, one_of("dmy", "mdy", "ymd"), "dmy|mdy|ymd", "ingest listen serve", "how to read 01/02/2024"
+        None, one_of("dmy", "mdy", "ymd"), "dmy|mdy|ymd", "ingest listen serve match", "how to read 01/02/2024"
     )
     crs: str | None = option(
         None,
         parse_text,
         "CRS",
-        "ingest listen serve",
+        "ingest listen serve match",
         "the input's coordinates, such as EPSG:3857, gcj02 or degrees-e6 (default: WGS 84)",
     )
-    encoding: str = option("utf-8", parse_text, "NAME", "ingest", "the encoding of text files (default: utf-8)")
+    encoding: str = option("utf-8", parse_text, "NAME", "ingest match", "the encoding of text files (default: utf-8)")
     polyline_step: timedelta = option(
         timedelta(seconds=15), parse_duration, "TIME", "ingest", "between the points of a polyline (default: 15s)"
     )
@@ -164,7 +168,7 @@ class Settings:
     )
 
     vehicle: str = option(
-        CAR, one_of(*VEHICLES), "|".join(VEHICLES), "route", "says which roads the fleet may use (default: car)"
+        CAR, one_of(*VEHICLES), "|".join(VEHICLES), "route match", "says which roads the fleet may use (default: car)"
     )
     router: str = option(
         "builtin", one_of("builtin", "graphhopper"), "builtin|graphhopper", "route forget", "(default: builtin)"

@@ -12,7 +12,8 @@ from roadpulse.core.files import output_file
 
 FORMATS = {".csv": "csv", ".parquet": "geoparquet", ".geojson": "geojson", ".gpkg": "gpkg"}
 CREDIT = "Roads © OpenStreetMap contributors, ODbL"
-FINE_NUMBERS = dict.fromkeys(("lon", "lat"), "{:.6f}".format) | dict.fromkeys(
+FORMULA = re.compile(r"(?! *-\d*[.,]?\d+([eE][-+]?\d+)? *\Z)\s*[=+\-@\uff1d]|[\t\r\n]")  # a negative number is none
+FINE_NUMBERS = dict.fromkeys(("lon", "lat", "snapped_lon", "snapped_lat"), "{:.6f}".format) | dict.fromkeys(
     ("value", "mean", "min", "max"), "{:.8g}".format
 )
 
@@ -45,13 +46,17 @@ def write_table(rows: pd.DataFrame, file: Path, kind: str, layer: str = "roadpul
             named.replace(draft)
         else:
             # As a JSON number an id would lose digits in a browser.
-            ids = {"segment_id": str} if "segment_id" in rows else {}
+            ids = {name: "string" for name in rows if name.endswith("segment_id")}
             _flat(rows).astype(ids).to_file(draft, driver="GeoJSON", layer=layer, RFC7946="YES", DESCRIPTION=CREDIT)
 
 
 def for_spreadsheets(rows: pd.DataFrame) -> pd.DataFrame:
     """An apostrophe keeps text that begins like a formula from being run as one."""
-    return _map_text(rows, lambda text: f"'{text}" if re.match(r"\s*[=+\-@\uff1d]|[\t\r\n]", text) else text)
+
+    def escaped(text: str) -> str:
+        return f"'{text}" if FORMULA.match(text) else text
+
+    return _map_text(rows, escaped).rename(columns=escaped)
 
 
 def as_text(rows: pd.DataFrame, most_rows: int) -> str:

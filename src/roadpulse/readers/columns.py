@@ -13,7 +13,7 @@ from typing import NamedTuple
 from roadpulse.core.errors import InputError, SettingsError
 from roadpulse.core.kept import KeptColumn
 from roadpulse.readers.files import vehicle_of
-from roadpulse.readers.kept import find_kept, is_kept
+from roadpulse.readers.kept import every_column, find_kept, is_kept
 from roadpulse.readers.names import normalise
 from roadpulse.readers.reported import NO_COLUMN, REPORTED_ROLES, SPEED_UNITS, find_reported
 
@@ -77,6 +77,8 @@ class ColumnChoice(NamedTuple):
     may_lack_channels: bool = False
     kept: Sequence[KeptColumn] = ()
     needs_kept: bool = False  # whether it is an error if one of those is not there
+    keeps_all: bool = False  # every column is kept, under its own name
+    may_lack_vehicle: bool = False  # the rows are then all one vehicle's
 
     @property
     def named_by_file(self) -> bool:
@@ -207,7 +209,8 @@ def assign(header: Sequence[str], choice: ColumnChoice, path: str) -> dict[str, 
     if choice.may_lack_channels:
         channel_roles = [role for role in channel_roles if role in found]
         choice = choice._replace(needs_position=not channel_roles)
-    needed = [] if choice.named_by_file or choice.named_by_part else ["vehicle_id"]
+    is_one_vehicle = choice.may_lack_vehicle and "vehicle_id" not in (*found, *choice.names)
+    needed = [] if choice.named_by_file or choice.named_by_part or is_one_vehicle else ["vehicle_id"]
     needed += ["time", *_position_roles(found, choice)]
     needed += channel_roles
     for role in needed:
@@ -227,6 +230,8 @@ def assign(header: Sequence[str], choice: ColumnChoice, path: str) -> dict[str, 
         indexes |= find_reported(header, choice.names, taken)
         if choice.needs_reported:
             _require_chosen(indexes, header, choice, path)
+    if choice.keeps_all:
+        return indexes | every_column(header)
     return indexes | find_kept(header, choice.kept, path, must_have=choice.needs_kept)
 
 

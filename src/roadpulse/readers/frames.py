@@ -42,9 +42,7 @@ def find_roles(header: Sequence[str], choice: ColumnChoice) -> dict[str, int]:
         if max(choice.layout.values()) >= len(header):
             raise InputError(f"There are fewer columns in {FRAME} than --columns names.")
         return choice.layout
-    if "vehicle_id" not in choice.names and "vehicle_id" not in recognise(header, choice):
-        choice = choice._replace(names=choice.names | {"vehicle_id": BY_FILE})
-    roles = assign(header, choice, FRAME)
+    roles = assign(header, choice._replace(may_lack_vehicle=True), FRAME)
     refuse_trips(roles, FRAME)
     return roles
 

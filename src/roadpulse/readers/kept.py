@@ -54,6 +54,21 @@ def find_kept(
     return indexes
 
 
+def every_column(header: Sequence[str]) -> dict[str, int]:
+    """Return the index of every column as a kept one. A column with no name, or with an earlier one's, gets its number.
+
+    >>> every_column(["time", "", "Time"])
+    {'kept:time': 0, 'kept:column_2': 1, 'kept:Time_3': 2}
+    """
+    names: dict[str, str] = {}  # by their form without case, in which a GeoPackage compares them
+    for number, given in enumerate(header, 1):
+        name = given if given.strip() else f"column_{number}"
+        while name.casefold() in names:
+            name += f"_{number}"
+        names[name.casefold()] = name
+    return {KEPT_ROLE + name: index for index, name in enumerate(names.values())}
+
+
 def _matches(header: Sequence[str], wanted: str) -> list[int]:
     for form in (str.strip, normalise, lambda name: normalise(name.rpartition(".")[2])):
         wanted_form = wanted if form is str.strip else normalise(wanted)

@@ -1,0 +1,130 @@
+"""Read files whole, with all their columns, for a command that gives every row back."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadpulse.core.compiled import Array
+from roadpulse.core.errors import InputError
+from roadpulse.core.schemas import LONG, TEXT
+from roadpulse.readers.chunks import Chunk
+from roadpulse.readers.columns import REQUIRED, ColumnChoice
+from roadpulse.readers.files import Source
+from roadpulse.readers.formats import explaining_faults, read_chunks
+from roadpulse.readers.frames import Parsed, parse_chunks, refuse_trips
+from roadpulse.readers.kept import KEPT_ROLE, every_column, is_kept
+from roadpulse.readers.positions import is_blank
+from roadpulse.readers.rows import KEPT, ReadOptions
+from roadpulse.readers.survey import check_rejects
+
+UNREAD = "unread_text"  # the column that holds a row which could not be cut into columns
+ROW = "\0row"  # holds the rows' numbers while they are sorted; no file has such a name
+
+
+class WholeFiles(NamedTuple):
+    """Every row of some files, in order. The column `row` of the parsed tables is a position in `rows`."""
+
+    rows: pa.Table
+    parsed: Parsed
+
+
+class _WithEveryColumn(ReadOptions):
+    @cached_property
+    def choice(self) -> ColumnChoice:
+        choice = super().choice._replace(keeps_all=True, may_lack_vehicle=True)
+        if choice.layout:  # with no header, the option's words are the names
+            words = [word.strip() for word in str(self.columns).split(",")]
+            named = {role: index for role, index in every_column(words).items() if words[index] != "-"}
+            return choice._replace(layout=choice.layout | named)
+        return choice
+
+
+def read_whole_files(sources: Sequence[Source], options: ReadOptions) -> WholeFiles:
+    """Return the rows with their values as written. Raise InputError if most of them cannot be used.
+
+    Example:
+        rows, parsed = read_whole_files(find_sources(["logs/"], named_by_file=False)[0], ReadOptions())
+    """
+    options = _WithEveryColumn(**{name: getattr(options, name) for name in options.__dataclass_fields__})
+    tables, raw, rejects, as_numbered = [], [], [], []
+    for source in sources:
+        with explaining_faults(source, options):
+            chunks = list(read_chunks(source.path, options))
+        for chunk in chunks:
+            refuse_trips(chunk.columns, source.name)
+        parsed = parse_chunks(list(map(_without_own_columns, chunks)), options, source.path)
+        rows = _joined([table for chunk in chunks for table in _tables_of(chunk, parsed.raw)]).sort_by(ROW)
+        numbers, rows_above = rows[ROW].to_numpy(), sum(map(len, tables))
+        tables.append(rows)
+        raw.append(_with_positions(parsed.raw, numbers, rows_above))
+        rejects.append(_with_positions(parsed.rejects, numbers, rows_above))
+        as_numbered.append(parsed.rejects)
+
+    parsed = Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), options.zone)
+    counts = {count["values"]: count["counts"] for count in parsed.rejects["reason"].value_counts().to_pylist()}
+    check_rejects(counts | {KEPT: len(parsed.raw)}, lambda: pa.concat_tables(as_numbered))
+    if not len(parsed.raw):
+        raise InputError(f"There are no rows in {', '.join(source.name for source in sources[:3])}.")
+    return WholeFiles(_joined(tables).drop_columns(ROW), parsed)
+
+
+def _without_own_columns(chunk: Chunk) -> Chunk:
+    return chunk._replace(columns={role: column for role, column in chunk.columns.items() if not is_kept(role)})
+
+
+def _tables_of(chunk: Chunk, raw: pa.Table) -> list[pa.Table]:
+    """The chunk's rows that are not blank, and its broken rows."""
+    broken = {ROW: pa.array([row.row for row in chunk.broken], LONG), UNREAD: [row.text for row in chunk.broken]}
+    tables = [pa.table(broken)] if chunk.broken else []
+    if len(chunk.rows):
+        columns = _own_columns(chunk, raw)
+        is_empty = np.logical_and.reduce([_is_empty(column) for column in chunk.columns.values()])
+        tables.insert(0, pa.table({ROW: chunk.rows, **columns}).filter(~is_empty))
+    return tables
+
+
+def _own_columns(chunk: Chunk, raw: pa.Table) -> dict[str, pa.Array]:
+    """The file's columns. A vehicle, time or position that is none of them, such as a binary shape, comes first."""
+    own = {role.removeprefix(KEPT_ROLE): column for role, column in chunk.columns.items() if is_kept(role)}
+    own = {name: column for name, column in own.items() if not _is_shape(column, chunk)}
+    taken = {name.casefold() for name in own}
+    added = {}
+    for role in (role for role in REQUIRED if role not in taken):
+        if role not in chunk.columns:
+            added[role] = raw[role].take(pc.index_in(chunk.rows, raw["row"].combine_chunks()))
+        elif not any(chunk.columns[role] is column or chunk.columns[role].equals(column) for column in own.values()):
+            added[role] = chunk.columns[role]
+    return added | own
+
+
+def _is_shape(column: pa.Array, chunk: Chunk) -> bool:
+    kind = getattr(column.type, "storage_type", column.type)
+    return "point" in chunk.columns and (pa.types.is_binary(kind) or pa.types.is_large_binary(kind))
+
+
+def _is_empty(column: pa.Array) -> Array:
+    return is_blank(column) if column.type == TEXT else column.is_null().to_numpy(zero_copy_only=False)
+
+
+def _joined(tables: Sequence[pa.Table]) -> pa.Table:
+    """Files may differ in their columns. One that has several types becomes text."""
+    kinds: dict[str, set[pa.DataType]] = {ROW: {LONG}}
+    for field in (field for table in tables for field in table.schema if field.type != pa.null()):
+        kinds.setdefault(field.name, set()).add(field.type)
+    mixed = {name for name, types in kinds.items() if len(types) > 1}
+    alike = [
+        table.cast(pa.schema(field.with_type(TEXT) if field.name in mixed else field for field in table.schema))
+        for table in tables
+    ]
+    return pa.concat_tables([pa.table({ROW: pa.array([], LONG)}), *alike], promote_options="default")
+
+
+def _with_positions(table: pa.Table, numbers: Array, rows_above: int) -> pa.Table:
+    """Put each row's position among all the rows in place of its number in its file."""
+    table = table.filter(np.isin(table["row"].to_numpy(), numbers))
+    positions = rows_above + np.searchsorted(numbers, table["row"].to_numpy())
+    return table.set_column(table.schema.get_field_index("row"), "row", pa.array(positions, LONG))

@@ -86,7 +86,8 @@ def _prepare(frame: DataFrame, roads: Roads, options: ReadOptions, threshold_s: 
     if not options.zone and not isinstance(frame.schema[roles["time"]].dataType, TimestampType):
         # One zone must hold for all tasks, so the first rows decide.
         head = to_pandas(rows.select(*{str(index) for index in roles.values()}).limit(SAMPLE_SIZE))
-        zone = parse_chunks([task.chunk(pa.RecordBatch.from_pandas(head))], options).zone if len(head) else ""
+        batches = pa.Table.from_pandas(head).combine_chunks().to_batches()
+        zone = parse_chunks([task.chunk(batch) for batch in batches], options).zone
         task = replace(task, options=replace(options, zone=zone))
 
     vehicle = F.trim(F.col(str(roles["vehicle_id"])).cast("string")) if "vehicle_id" in roles else F.lit("")

@@ -49,8 +49,8 @@ def against_peers(options: Namespace, work: Path) -> None:
     table = []
     for copies in (1, 10):
         log = work / f"log-{copies}.csv"
-        others = (rows.assign(vehicle_id=10 * rows.vehicle_id + k, trip_id=10 * rows.trip_id.rank(method="dense") + k)
-                  for k in range(copies))  # fmt: skip
+        trip = rows.trip_id.factorize()[0]
+        others = (rows.assign(vehicle_id=10 * rows.vehicle_id + k, trip_id=10 * trip + k) for k in range(copies))
         pd.concat(others).to_csv(log, index=False)
         runs = [timed(sys.executable, SCRIPT, "roadpulse", source, log) for _ in range(OWN_RUNS)]
         own = Timed(*map(statistics.median, zip(*runs, strict=True)))
@@ -74,14 +74,23 @@ def against_truth(options: Namespace, work: Path) -> None:
     table = []
     for rate in (5, 30, 60, 180):
         rows = roadpulse.match(pd.read_csv(folder / f"fixes_{rate}s.csv.gz"), roads)
-        rows = rows.assign(time=pd.to_datetime(rows.time), row=rows.index)
-        drives = truth.groupby(["vehicle_id", "drive"], as_index=False).agg({"enter": "min", "exit": "max"})
-        in_drive = rows.merge(drives, on="vehicle_id").query("enter <= time <= exit").row
-        driving = rows.loc[in_drive.unique()]
-        passes = driving.dropna(subset="segment_id").merge(truth, on=["vehicle_id", "segment_id"])
-        apart_s = pd.concat([passes.enter - passes.time, passes.time - passes.exit], axis=1).max(axis=1)
-        apart_s = apart_s.dt.total_seconds().groupby(passes.row).min()
-        shares = [driving.segment_id.count(), (apart_s <= 0).sum(), (apart_s <= NEAR_S).sum()]
-        table.append([f"{rate} s", f"{len(driving):,}", *(f"{count / len(driving):.1%}" for count in shares)])
-    header = ["Baltimore", "Rows of drives", "With a road", "On the true segment", f"On one driven within {NEAR_S} s"]
-    print_table(header, table)
+        table.append([f"Baltimore, {rate} s", *agreement(rows, truth)])
+
+    log, source = DATA / "porto/fixes.csv.gz", DATA / "porto/map.osm.pbf"
+    roadpulse.run(log, map=source, store=work / "store", no_report=True, quiet=True)
+    traversals = roadpulse.read_table(work / "store", "traversals").rename(columns={"tour_id": "drive"})
+    rows = roadpulse.match(pd.read_csv(log, dtype={"vehicle_id": str}), source)
+    table.append(["Porto, against a run", *agreement(rows, traversals)])
+    print_table(["Log", "Rows of drives", "With a road", "On the segment of that moment", f"Within {NEAR_S} s"], table)
+
+
+def agreement(rows: pd.DataFrame, passes: pd.DataFrame) -> list[str]:
+    """How many rows lie within a drive of `passes`, and the shares of those with any segment and with the right one."""
+    rows = rows.assign(time=pd.to_datetime(rows.time), row=rows.index)
+    drives = passes.groupby(["vehicle_id", "drive"], as_index=False).agg({"enter": "min", "exit": "max"})
+    driving = rows.loc[rows.merge(drives, on="vehicle_id").query("enter <= time <= exit").row.unique()]
+    pairs = driving.dropna(subset="segment_id").merge(passes, on=["vehicle_id", "segment_id"])
+    apart = pd.concat([pairs.enter - pairs.time, pairs.time - pairs.exit], axis=1).max(axis=1)
+    apart_s = apart.dt.total_seconds().groupby(pairs.row).min()
+    counts = [driving.segment_id.count(), (apart_s <= 0).sum(), (apart_s <= NEAR_S).sum()]
+    return [f"{len(driving):,}", *(f"{count / len(driving):.1%}" for count in counts)]

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from numba.core import event
 
-NOTICE = "roadpulse is compiling its code for this machine. That takes up to a minute, and happens only once."
+NOTICE = "roadpulse is compiling its code for this machine. That takes about a minute, and happens only once."
 
 
 class _Notice(event.Listener):

@@ -82,7 +82,8 @@ def read_frame(frame: pd.DataFrame, choice: ColumnChoice) -> Chunk:
     if "point" in by_role and _holds_shapes(by_role["point"]):
         points = by_role.pop("point")
         crs = points.array.crs.to_wkt() if getattr(points.array, "crs", None) else None
-        shapes = np.where(points.isna(), None, np.asarray(points))
+        shapes = np.array(points, object)
+        shapes[points.isna().to_numpy()] = None
         shapes[shapely.is_empty(shapes)] = None
         by_role |= {"lon": pd.Series(shapely.get_x(shapes)), "lat": pd.Series(shapely.get_y(shapes))}
     arrays = {role: _as_arrow(column) for role, column in by_role.items()}

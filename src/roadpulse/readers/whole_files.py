@@ -1,6 +1,7 @@
 """Read files whole, with all their columns, for a command that gives every row back."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,8 +50,9 @@ def read_whole_files(sources: Sequence[Source], options: ReadOptions) -> WholeFi
     Example:
         rows, parsed = read_whole_files(find_sources(["logs/"], named_by_file=False)[0], ReadOptions())
     """
-    options = _WithEveryColumn(**{name: getattr(options, name) for name in options.__dataclass_fields__})
+    options = _WithEveryColumn(**asdict(options))
     tables, raw, rejects, as_numbered = [], [], [], []
+    rows_above = 0
     for source in sources:
         with explaining_faults(source, options):
             chunks = list(read_chunks(source.path, options))
@@ -58,11 +60,12 @@ def read_whole_files(sources: Sequence[Source], options: ReadOptions) -> WholeFi
             refuse_trips(chunk.columns, source.name)
         parsed = parse_chunks(list(map(_without_own_columns, chunks)), options, source.path)
         rows = _joined([table for chunk in chunks for table in _tables_of(chunk, parsed.raw)]).sort_by(ROW)
-        numbers, rows_above = rows[ROW].to_numpy(), sum(map(len, tables))
+        numbers = rows[ROW].to_numpy()
         tables.append(rows)
         raw.append(_with_positions(parsed.raw, numbers, rows_above))
         rejects.append(_with_positions(parsed.rejects, numbers, rows_above))
-        as_numbered.append(parsed.rejects)
+        as_numbered.append(parsed.rejects)  # for a message, which names a row as the file counts it
+        rows_above += len(rows)
 
     parsed = Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), options.zone)
     counts = {count["values"]: count["counts"] for count in parsed.rejects["reason"].value_counts().to_pylist()}

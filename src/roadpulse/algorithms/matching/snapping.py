@@ -83,7 +83,7 @@ class _Fixes(NamedTuple):
 
 
 def snap_rows(roads: Roads, rows: Rows, threshold_s: float, threads: int = 1) -> Snapped:
-    """Return the place of each of at least one row, and the paths. A standstill above `threshold_s` ends a tour.
+    """Return each row's place, and the paths. There must be a row. A standstill above `threshold_s` ends a tour.
 
     Example:
         snapped = snap_rows(roads, Rows(np.array([0, len(lon)]), time_ms, lon, lat, {}), 180.0)
@@ -92,20 +92,9 @@ def snap_rows(roads: Roads, rows: Rows, threshold_s: float, threads: int = 1) ->
     xyz = to_xyz(rows.lon, rows.lat)
     fixes, track_of_row, verdict = _clean(rows, xyz)
     status = STATUS_OF_VERDICT[verdict]
-
-    gap_s, pace_s = fixes.device["gap_s"], fixes.device["pace_s"]
-    labelled = label_tracks(_run_firsts(fixes.track), fixes.time_ms, xyz[fixes.row], gap_s, pace_s, threshold_s)
-    stops, spans = labelled.stops(), labelled.tours()
-    status[fixes.row[ranges(stops.first, stops.last - stops.first + 1)]] = PARKED
-
-    sizes = spans.last - spans.first + 1
-    touring = fixes.take(ranges(spans.first, sizes))
-    lon, lat = rows.lon[touring.row], rows.lat[touring.row]
-    tours = prepare_tours(firsts(sizes), touring.time_ms, lon, lat, touring.device, spans.start_ms, spans.end_ms)
-    paths, anchor_fixes, status[touring.row] = match_in_threads(roads, tours, threads)
-    anchor_rows = touring.row[anchor_fixes]
-
+    paths, anchor_rows, stops = _cut_and_route(roads, rows, xyz, fixes, threshold_s, threads, status)
     segment, along_m = _place_rows(roads.graph, rows, track_of_row, paths, anchor_rows, status)
+
     is_placed = segment != NO_SEGMENT
     snapped_xyz = np.full_like(xyz, np.nan)
     snapped_xyz[is_placed] = points_along(roads.graph, segment[is_placed], along_m[is_placed])
@@ -113,18 +102,15 @@ def snap_rows(roads: Roads, rows: Rows, threshold_s: float, threads: int = 1) ->
     # Placing moves a false fix along its path to where the vehicle must have been. That is no longer the row's place.
     has_road = offset_m <= MOST_RADIUS_M
     status[is_placed] = np.where(has_road[is_placed], MATCHED, OUTLIER)
+
     west, south, east, north = roads.bounds
     is_outside = (rows.lon < west) | (rows.lon > east) | (rows.lat < south) | (rows.lat > north)
     status[is_outside & np.isin(status, (OFF_ROAD, PARKED, LONE))] = OFF_MAP
-    return Snapped(
-        status,
-        np.where(has_road, segment, NO_SEGMENT),
-        *np.where(has_road, to_lon_lat(snapped_xyz), np.nan).round(DEGREE_DECIMALS),
-        *np.where(has_road, (along_m, offset_m), np.nan).round(METRE_DECIMALS),
-        paths=paths,
-        anchor_rows=anchor_rows,
-        stops=stops._replace(first=fixes.row[stops.first], last=fixes.row[stops.last]),
-    )
+
+    lon, lat = np.where(has_road, to_lon_lat(snapped_xyz), np.nan).round(DEGREE_DECIMALS)
+    along_m, offset_m = np.where(has_road, (along_m, offset_m), np.nan).round(METRE_DECIMALS)
+    segment[~has_road] = NO_SEGMENT
+    return Snapped(status, segment, lon, lat, along_m, offset_m, paths, anchor_rows, stops)
 
 
 def _clean(rows: Rows, xyz: Array) -> tuple[_Fixes, Array, Array]:
@@ -144,6 +130,23 @@ def _clean(rows: Rows, xyz: Array) -> tuple[_Fixes, Array, Array]:
     verdict = tracks.verdict
     verdict[fixes.row] = stitch_midnights(_run_firsts(fixes.track), fixes.time_ms, xyz[fixes.row], gap_s, pace_s)
     return fixes.take(verdict[fixes.row] == KEPT), track_of_row, verdict
+
+
+def _cut_and_route(
+    roads: Roads, rows: Rows, xyz: Array, fixes: _Fixes, threshold_s: float, threads: int, status: Array
+) -> tuple[Paths, Array, Spans]:
+    """Return the last three fields of `Snapped`, and set the `status` of the fixes in stops and tours."""
+    gap_s, pace_s = fixes.device["gap_s"], fixes.device["pace_s"]
+    labelled = label_tracks(_run_firsts(fixes.track), fixes.time_ms, xyz[fixes.row], gap_s, pace_s, threshold_s)
+    stops, spans = labelled.stops(), labelled.tours()
+    status[fixes.row[ranges(stops.first, stops.last - stops.first + 1)]] = PARKED
+
+    sizes = spans.last - spans.first + 1
+    touring = fixes.take(ranges(spans.first, sizes))
+    lon, lat = rows.lon[touring.row], rows.lat[touring.row]
+    tours = prepare_tours(firsts(sizes), touring.time_ms, lon, lat, touring.device, spans.start_ms, spans.end_ms)
+    paths, anchor_fixes, status[touring.row] = match_in_threads(roads, tours, threads)
+    return paths, touring.row[anchor_fixes], stops._replace(first=fixes.row[stops.first], last=fixes.row[stops.last])
 
 
 def _run_firsts(*keys: Array) -> Array:

@@ -12,6 +12,7 @@ from roadpulse.algorithms.roads.network import Roads
 from roadpulse.analysis.study import with_geometry
 from roadpulse.api.stores import Inputs, as_list
 from roadpulse.core.clock import Clock
+from roadpulse.core.kept import Keep
 from roadpulse.core.periods import weekend_of
 from roadpulse.core.settings import Settings
 from roadpulse.core.values import Duration, parse_duration
@@ -20,6 +21,7 @@ from roadpulse.spark.session import start_spark
 from roadpulse.stages.clean import clean_rows
 from roadpulse.stages.histogram import histogram, threshold
 from roadpulse.stages.ingest import Ingested
+from roadpulse.stages.kept import choose_kept
 from roadpulse.stages.pivot import MeasureOptions, pivot, sum_passes
 from roadpulse.stages.places import find_places
 from roadpulse.stages.route import route
@@ -49,29 +51,35 @@ def ingest(spark: SparkSession, inputs: Inputs, **settings: Any) -> Ingested:
     return intake.read(spark, hold=lambda ingested: ingested)  # the caller releases it
 
 
-def clean(raw: DataFrame) -> DataFrame:
+def clean(raw: DataFrame, keep: Keep | None = None) -> DataFrame:
     """The table `fixes`: the rows without repeats, spikes and redundant readings.
 
-    `raw` is any DataFrame with `vehicle_id`, a timestamp `time`, and `lon` and `lat` in WGS 84 degrees.
+    `raw` is any DataFrame with `vehicle_id`, a timestamp `time`, and `lon` and `lat` in WGS 84 degrees. `keep` names
+    further columns for the fixes to have, as --keep does.
 
     Example:
-        fixes = roadpulse.clean(spark.read.parquet("positions"))
+        fixes = roadpulse.clean(spark.read.parquet("positions"), keep=["occupied"])
     """
-    return clean_rows(raw).fixes
+    rows, kept = choose_kept(raw, keep)
+    return clean_rows(rows, kept=kept).fixes
 
 
-def tours(fixes: DataFrame, tour_gap: Duration | None = None, roads: Roads | None = None) -> Toured:
+def tours(
+    fixes: DataFrame, tour_gap: Duration | None = None, roads: Roads | None = None, trip_column: str | None = None
+) -> Toured:
     """Cut fixes into `.tours`, `.stops` and `.jams`.
 
     A standstill longer than `tour_gap`, such as "5min", is a stop. By default the fixes' histogram sets that length.
-    With `roads`, a vehicle that stands alone right before traffic lights is held up, and not parked.
+    With `roads`, a vehicle that stands alone right before traffic lights is held up, and not parked. `trip_column`
+    names a column that the fixes have kept, whose trips become the tours.
 
     Example:
         roadpulse.tours(fixes, tour_gap="5min").stops.show()
     """
-    if tour_gap is None:
-        return cut_tours(fixes, threshold(histogram(fixes)).seconds, roads=roads)
-    return cut_tours(fixes, parse_duration(tour_gap).total_seconds(), roads=roads)
+    if trip_column:
+        fixes, (trip_column,) = choose_kept(fixes, [trip_column])
+    gap_s = threshold(histogram(fixes)).seconds if tour_gap is None else parse_duration(tour_gap).total_seconds()
+    return cut_tours(fixes, gap_s, roads=roads, trip_column=trip_column)
 
 
 def measure(

@@ -9,7 +9,6 @@ from roadpulse.core.errors import SettingsError
 from roadpulse.core.limits import LONGEST_ID, MOST_KEPT_COLUMNS
 from roadpulse.core.schemas import DRIVES, SCHEMAS, WITH_KEPT_COLUMNS
 
-# Spark, DuckDB and GeoPackage take two names that differ only in case for the same one.
 OUR_NAMES = {name for table in ("raw", *WITH_KEPT_COLUMNS) for name in SCHEMAS[table].names} | {DRIVES.name}
 
 Keep = str | Iterable[str]  # the names as a list, or with commas between them
@@ -25,6 +24,15 @@ class KeptColumn(NamedTuple):
         return self.name if self.name == self.source else f"{self.name}={self.source}"
 
 
+def is_our_name(name: str) -> bool:
+    """Whether a kept column must not be called so. Case does not count, as it does not in Spark and DuckDB.
+
+    >>> is_our_name("Tour_ID"), is_our_name("trip_id")
+    (True, False)
+    """
+    return name.lower() in OUR_NAMES or name.startswith("_")  # the stages' helper columns begin so
+
+
 def parse_kept_column(text: str) -> KeptColumn:
     """Return the column that COLUMN or NAME=COLUMN stands for.
 
@@ -37,7 +45,7 @@ def parse_kept_column(text: str) -> KeptColumn:
     source = source if is_renamed else name
     if not all(0 < len(word) <= LONGEST_ID and word.isprintable() for word in (name, source)):
         raise SettingsError(f"{text!r} is not of the form COLUMN or NAME=COLUMN.")
-    if name.lower() in OUR_NAMES or name.startswith("_"):
+    if is_our_name(name):
         raise SettingsError(
             f"roadpulse needs the name {name!r} itself; keep the column under another, as in "
             f"'my_{name.lstrip('_')}={source}'."

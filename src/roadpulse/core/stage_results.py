@@ -49,6 +49,7 @@ class IngestResult(Result):
 
 # Beside the rows that it drops, cleaning counts the fixes that it has a finding about, under names that begin so.
 IGNORED, SPEED_UNIT, SHARED_ID = "ignored:", "speed_unit:", "shared_id"
+FormsByDay = dict[str, dict[str, set[str]]]  # by UTC day and kept column, how its values are written, such as "integer"
 
 
 @dataclass(kw_only=True)
@@ -58,6 +59,7 @@ class CleanResult(Result):
     raw_rows: int  # in the store when the stage ran
     # For each UTC day, "rows" and each reason for a drop. The key "midnights" has the drops between two days.
     rows_by_day: dict[str, dict[str, int]]
+    kept_forms: FormsByDay = field(default_factory=dict)  # from which the kept columns' types follow
 
 
 @dataclass(kw_only=True)

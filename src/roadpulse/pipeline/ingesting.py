@@ -2,8 +2,8 @@
 
 A file that the store has is skipped, and a table that it has adds only its new rows. A file that has changed replaces
 rows of its earlier versions; see `replacing`. A source that is given other read options, or that an earlier version of
-this stage read, is read again and replaces all of its rows. Only a table that is merely out of date keeps the rows that
-it no longer gives.
+this stage read, is read again and replaces all of its rows. Only a table that is merely out of date, or is read for
+other kept columns, keeps the rows that it no longer gives.
 """
 
 import logging
@@ -34,6 +34,8 @@ from roadpulse.stages.ingest import Ingested
 
 log = logging.getLogger(__name__)
 OUT_OF_DATE = "stored rows are out of date"
+OTHER_KEPT = "kept columns have changed"
+SAME_ROWS = {OUT_OF_DATE, OTHER_KEPT}  # a source that is read again for these reasons gives the same fixes
 
 
 def known_sources(run: Run) -> KnownSources:
@@ -42,7 +44,7 @@ def known_sources(run: Run) -> KnownSources:
     state = run.manifest.state(INGEST)
     has_newer_reader = state is not None and state.version != INGEST.version
     outdated = set(stored) if has_newer_reader else run.manifest.ingested.outdated_sources
-    return KnownSources(stored, outdated, Forgotten.of(run.manifest.forgets))
+    return KnownSources(stored, outdated, Forgotten.of(run.manifest.forgets), run.manifest.kept)
 
 
 def ingest(run: Run, intake: Intake) -> None:
@@ -114,7 +116,8 @@ def _store(run: Run, intake: Intake, ingested: Ingested) -> DaySelection:
     reading_days = days_by_source(ingested.readings) if intake.channels else {}
     new = NewRows(raw, ingested.readings, raw_days, reading_days)
     new_rows = [day for days in raw_days.values() for day in days]
-    unchanged = {source.source_id for source in intake.sources if _why_read_again(intake, source) == {OUT_OF_DATE}}
+    reasons = {source.source_id: _why_read_again(intake, source) for source in intake.sources}
+    unchanged = {source_id for source_id, why in reasons.items() if why and why <= SAME_ROWS}
     # The next poll of a feed, saved under the same name, repeats much of the last and corrects none of it.
     changed = (file for file in intake.files if file.source_id in replaced_by and file.source_id not in known.stored)
     polls = {file.source_id for file in changed if is_poll(file.path)}
@@ -205,7 +208,7 @@ def _versions_to_replace(run: Run, intake: Intake, ingested: Ingested) -> dict[i
             replaced_by[file.source_id] = own + earlier
     for table in intake.tables:
         if changes := changes_by_source[table.source.source_id]:
-            if other_options := changes - {OUT_OF_DATE}:
+            if other_options := changes - SAME_ROWS:
                 _refuse_to_lose_rows(run, table.source, ingested.raw, ", ".join(sorted(other_options)))
             replaced_by[table.source.source_id] = [known.stored[table.source.source_id]]
     if read_again := list(filter(None, changes_by_source.values())):
@@ -219,8 +222,10 @@ def _why_read_again(intake: Intake, source: Source) -> set[str]:
     if stored is None:
         return set()
     then, now = stored.options, intake.options_of(source)
-    names = (option.name for option in fields(now) if option.compare)
+    names = (option.name for option in fields(now) if option.compare and option.name != "keep")
     changes = {f"{name} was {getattr(then, name)!r}" for name in names if getattr(then, name) != getattr(now, name)}
+    if then.keep != now.keep:
+        changes.add(OTHER_KEPT)
     if source.source_id in intake.known.outdated:
         changes.add(OUT_OF_DATE)
     return changes

@@ -11,9 +11,11 @@ from pyspark.sql import SparkSession
 
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.core.channels import Channel
+from roadpulse.core.kept import as_keep, kept_columns
 from roadpulse.core.remembered import READING
 from roadpulse.core.settings import Settings
 from roadpulse.core.window import Window
+from roadpulse.pipeline.kept_search import KeptSearch
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.readers.files import Source, find_sources, is_remote
 from roadpulse.readers.overlap import check_axis_order, check_overlap
@@ -44,7 +46,7 @@ class Intake:
     `spark` is called only if remote files have to be copied.
 
     A new source is read as the settings say. One that the store knows is read as it last was, except for the settings
-    that are named in `given`. By default that is all of them.
+    that are named in `given`. By default that is all of them. The kept columns are the same for every source.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class Intake:
         self.roads = roads
         self.known = known or KnownSources()
         self.given = given
+        kept = kept_columns(settings.keep, settings.trip_column)
         self.options = ReadOptions(
             zone=settings.input_timezone or zone or "UTC",
             columns=settings.columns,
@@ -71,6 +74,7 @@ class Intake:
             polyline_step_s=settings.polyline_step.total_seconds(),
             channels=settings.channels,
             may_lack_channels="channels" not in given,
+            keep=as_keep(kept),
         )
         self._with_given = cache(self._apply_given)  # thousands of files share a few sets of options
         self.tables = [self._open_table(str(address)) for address in inputs if is_table(address)]
@@ -79,6 +83,8 @@ class Intake:
         self.guessed_zone = "UTC"
         self.is_checked = False  # every row was compared with the map already
         self._check_samples()
+        newly_kept = [column for column in kept if column not in self.known.kept]
+        self._kept_search = KeptSearch(newly_kept, self.files, self.options_of, self.tables)
 
     @property
     def sources(self) -> list[Source]:
@@ -98,7 +104,7 @@ class Intake:
 
     def _apply_given(self, last: ReadOptions, options: ReadOptions) -> ReadOptions:
         changes = {OPTION_OF[name]: getattr(options, OPTION_OF[name]) for name in self.given}
-        return replace(last, **changes, may_lack_channels=options.may_lack_channels)
+        return replace(last, **changes, may_lack_channels=options.may_lack_channels, keep=options.keep)
 
     def skip_stored_files(self, known: KnownSources) -> None:
         """Leave out the files that the store has just as they are. A table may have grown, so it is always read.
@@ -131,6 +137,7 @@ class Intake:
         `hold` gets each result before it is checked, so that the caller can release it if the check fails.
         """
         ingested = hold(self._read_in(spark, self.zone or self.guessed_zone))
+        self._kept_search.finish(ingested.raw)
         unchecked_roads = None if self.is_checked else self.roads
         if self.zone and not unchecked_roads:
             return ingested

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from roadpulse.core.kept import KeptColumn
 from roadpulse.core.spans import Span, span_of
 from roadpulse.pipeline.sources import StoredSource, StoredSources, place_of
 from roadpulse.readers.files import GZIP_SIZES, Source, begins_with, is_remote, unpacked_size, vehicle_of
@@ -20,6 +21,7 @@ class KnownSources:
     stored: StoredSources = field(default_factory=dict)
     outdated: Collection[int] = ()  # to be read again, although they have not changed
     forgotten: Forgotten = field(default_factory=Forgotten)
+    kept: Collection[KeptColumn] = ()  # the columns that it keeps already
     has_renamed: bool = False
 
     def __post_init__(self) -> None:

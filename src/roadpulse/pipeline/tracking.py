@@ -10,13 +10,16 @@ from pyspark.sql import DataFrame
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.algorithms.trajectories.standstills import Threshold
 from roadpulse.core.days import EVERY_DAY, DaySelection, runs_of
+from roadpulse.core.kept import parse_kept_column
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.stage_results import CleanResult, ToursResult
 from roadpulse.core.stages import CLEAN, MEASURE, TOURS
+from roadpulse.pipeline.keeping import kept_forms, note_sources_without_kept
 from roadpulse.pipeline.run import Outcome, Run
 from roadpulse.spark.session import to_pandas
 from roadpulse.stages.clean import Cleaned, clean_again, clean_rows
 from roadpulse.stages.histogram import daily_histogram, threshold_of
+from roadpulse.stages.kept_types import types_of, with_kept_columns
 from roadpulse.stages.ordering import Partitioning
 from roadpulse.stages.recut import recut_tours
 from roadpulse.stages.tours import count_cut, cut_tours
@@ -28,26 +31,35 @@ WIDEST_GAP_DAYS = 2  # changes that are closer than this are cut again together
 def clean(run: Run, days: DaySelection) -> Outcome[CleanResult]:
     """Turn those days' raw rows into fixes. The fixes next to midnight on the days beside them may change too."""
     raw_rows = run.manifest.ingested.raw_rows
-    if days is EVERY_DAY or run.window:
+    days = EVERY_DAY if run.window else days
+    forms = kept_forms(run, days)
+    kept = types_of(run.manifest.kept_columns, forms)
+    if days is not EVERY_DAY and kept != types_of(kept.names, run.manifest.require(CLEAN).result.kept_forms):
+        run.progress.tell("The values of a kept column now need another type, so every day is cleaned again.")
+        days = EVERY_DAY
+    if days is EVERY_DAY:
+        note_sources_without_kept(run, forms)
         run.size_partitions(raw_rows)
-        run.cleaned = run.hold(clean_rows(run.read_window("raw"), run.stored_partitioning))
+        raw = with_kept_columns(run.read_window("raw"), kept)
+        run.cleaned = run.hold(clean_rows(raw, run.stored_partitioning, kept.names))
         run.write("seams", run.cleaned.seams)  # before the fixes, as Cassandra indexes the vehicles by them
         run.write("fixes", run.cleaned.fixes)
-        return Outcome(EVERY_DAY, CleanResult(raw_rows=raw_rows, rows_by_day=_rows_by_day(run.cleaned)))
+        return Outcome(
+            EVERY_DAY, CleanResult(raw_rows=raw_rows, rows_by_day=_rows_by_day(run.cleaned), kept_forms=forms)
+        )
 
     new_rows = raw_rows - run.rows_on(EVERY_DAY)
     run.size_partitions(new_rows + run.rows_on(days))
     fixes_on = partial(run.read, "fixes")
-    cleaned, changed_days = clean_again(
-        run.read("raw", days), days, run.stored_partitioning, fixes_on, run.read("seams")
-    )
+    raw = with_kept_columns(run.read("raw", days), kept)
+    cleaned, changed_days = clean_again(raw, days, run.stored_partitioning, fixes_on, run.read("seams"))
     run.hold(cleaned)
     run.write("seams", cleaned.seams, days)
     run.write("fixes", cleaned.fixes, changed_days)
     redone = set(map(str, days))
     earlier = run.manifest.require(CLEAN).result.rows_by_day
-    kept = {day: rows for day, rows in earlier.items() if day not in redone}
-    return Outcome(changed_days, CleanResult(raw_rows=raw_rows, rows_by_day=kept | _rows_by_day(cleaned)))
+    rows_by_day = {day: rows for day, rows in earlier.items() if day not in redone} | _rows_by_day(cleaned)
+    return Outcome(changed_days, CleanResult(raw_rows=raw_rows, rows_by_day=rows_by_day, kept_forms=forms))
 
 
 def _rows_by_day(cleaned: Cleaned) -> dict[str, dict[str, int]]:
@@ -66,7 +78,8 @@ def tours(run: Run, days: DaySelection) -> Outcome[ToursResult]:
         days = EVERY_DAY
         run.size_partitions(run.rows_on(days))
     if days is EVERY_DAY:
-        toured = run.hold(cut_tours(every_fix, threshold.seconds, partitioning, roads=_roads(run)))
+        toured = cut_tours(every_fix, threshold.seconds, partitioning, roads=_roads(run), trip_column=_trip_column(run))
+        run.hold(toured)
         for table in CUT_TABLES:
             run.write(table, getattr(toured, table))
         return Outcome(EVERY_DAY, _count(run, threshold))
@@ -78,6 +91,10 @@ def tours(run: Run, days: DaySelection) -> Outcome[ToursResult]:
 
 def _roads(run: Run) -> Roads | None:
     return run.network if run.has_map else None
+
+
+def _trip_column(run: Run) -> str | None:
+    return parse_kept_column(run.settings.trip_column).name if run.settings.trip_column else None
 
 
 def _every_fix(run: Run) -> tuple[DataFrame, Partitioning]:
@@ -105,7 +122,7 @@ def _recut(run: Run, days: Collection[int], threshold_s: float) -> set[int]:
     changed_days: set[int] = set()
     for some_days in runs_of(days, WIDEST_GAP_DAYS):
         stored = {table: run.read(table) for table in CUT_TABLES}
-        recut = recut_tours(some_days, threshold_s, stored, partial(run.read, "fixes"), _roads(run))
+        recut = recut_tours(some_days, threshold_s, stored, partial(run.read, "fixes"), _roads(run), _trip_column(run))
         run.hold(recut.toured)
         for table, rows in recut.tables.items():
             run.write(table, rows, recut.days)

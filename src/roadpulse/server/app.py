@@ -24,7 +24,7 @@ from roadpulse.server.models import reply
 from roadpulse.server.road_routes import add_road_routes
 from roadpulse.server.watcher import VersionWatcher
 from roadpulse.streaming.drain_process import draining
-from roadpulse.streaming.receiving import message_options, open_for_live_rows
+from roadpulse.streaming.receiving import start_receiving
 
 SHORTEST_KEY = 16  # characters
 WAITING_CONNECTIONS = 2048
@@ -76,7 +76,7 @@ def application(settings: Settings, tell: Callable[[str], None]) -> Iterator[ASG
     with ExitStack() as held:
         held.enter_context(closing(watcher.store))
         if settings.write_key:
-            message_options(settings, open_for_live_rows(watcher.store))  # bad options fail now, not at a request
+            start_receiving(watcher.store, settings)  # bad options fail now, not at a request
             held.enter_context(draining(settings, tell))
         else:
             watcher.store.require_manifest(pin=False)

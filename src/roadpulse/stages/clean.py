@@ -6,16 +6,18 @@ The table `seams` keeps them as they were before stitching, so that a new day ca
 """
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
 
-from roadpulse.algorithms.trajectories.cleaning import DROP_REASONS, KEPT, stitch_midnights
-from roadpulse.algorithms.trajectories.tracks import clean_tracks
+from roadpulse.algorithms.trajectories.cleaning import DROP_REASONS, KEPT, SAME_PLACE, stitch_midnights
+from roadpulse.algorithms.trajectories.tracks import clean_tracks, keep_changes
 from roadpulse.core.compiled import Array
 from roadpulse.core.errors import InputError
 from roadpulse.core.geometry import to_xyz
@@ -27,6 +29,7 @@ from roadpulse.spark.batches import group_firsts, last_group_start, numbers, reb
 from roadpulse.spark.mapping import Batches
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.times import days_spanned, is_among, utc_day
+from roadpulse.stages.kept import VALUES, as_struct, kept_names, value_numbers
 from roadpulse.stages.ordering import Partitioning, arrange, as_track_rows, with_time_ms
 from roadpulse.stages.reported import check_reported, with_reported
 
@@ -56,17 +59,20 @@ class Cleaned(StageOutput):
         return dict(sum(self.counts_by_day().values(), Counter()))
 
 
-def clean_rows(raw: DataFrame, partitioning: Partitioning = Partitioning.UNKNOWN) -> Cleaned:
-    """Return the fixes and the seams of raw rows. If no partition splits a day, only the seams are shuffled.
+def clean_rows(raw: DataFrame, partitioning: Partitioning = Partitioning.UNKNOWN, kept: Sequence[str] = ()) -> Cleaned:
+    """Return the fixes and the seams of raw rows, with the columns named in `kept`.
+
+    If no partition splits a day, only the seams are shuffled.
 
     Example:
         fixes = clean_rows(raw).fixes
     """
-    rows = _sorted_days(raw, partitioning)
+    rows = _sorted_days(raw, partitioning, kept)
+    schema = _fixes_schema(raw, kept)
     if partitioning != Partitioning.DAYS:
-        vehicles = compute_tables(rows, _clean_vehicles, fixes=FIXES, seams=FIXES)
+        vehicles = compute_tables(rows, _clean_vehicles, fixes=schema, seams=schema)
         return Cleaned((vehicles,), vehicles.table("fixes"), vehicles.table("seams"), Partitioning.SORTED_VEHICLES)
-    days = compute_tables(rows, _clean_without_stitching, fixes=FIXES, seams=FIXES)
+    days = compute_tables(rows, _clean_without_stitching, fixes=schema, seams=schema)
     stitched = _stitch_seams(days.table("seams"))
     fixes = days.table("fixes").union(stitched.table("fixes"))
     return Cleaned((days, stitched), fixes, days.table("seams"), Partitioning.UNKNOWN)
@@ -83,13 +89,15 @@ def clean_again(
 
     `seams` is the whole stored table, and `fixes_on` reads the stored fixes of some days. Stitching can change a
     neighbouring day too, so this returns the days whose fixes change beside the result. The result has all the fixes of
-    those days, and the seams of `days`.
+    those days, and the seams of `days`. `raw` must have the kept columns that `seams` has.
 
     Example:
         cleaned, changed_days = clean_again(raw, {19787}, Partitioning.UNKNOWN, read_fixes, seams)
     """
     day = utc_day("time")
-    new = compute_tables(_sorted_days(raw, partitioning), _clean_without_stitching, fixes=FIXES, seams=FIXES)
+    kept = kept_names(seams)
+    schema = _fixes_schema(seams, kept)
+    new = compute_tables(_sorted_days(raw, partitioning, kept), _clean_without_stitching, fixes=schema, seams=schema)
     before = _stitch_seams(seams)
     after = _stitch_seams(seams.where(~is_among(day, days)).union(new.table("seams")))
     changed_days = days_spanned(_in_only_one(before.table("fixes"), after.table("fixes")), day, day) | set(days)
@@ -105,23 +113,33 @@ def clean_again(
 
 
 def _in_only_one(old_fixes: DataFrame, new_fixes: DataFrame) -> DataFrame:
-    both = old_fixes.withColumn("side", F.lit(0)).union(new_fixes.withColumn("side", F.lit(1)))
-    return both.groupBy(*FIXES.names).agg(F.count("side").alias("sides")).where("sides = 1")
+    return old_fixes.union(new_fixes).groupBy(*FIXES.names).count().where("count = 1")
 
 
-def _sorted_days(raw: DataFrame, partitioning: Partitioning) -> DataFrame:
+def _fixes_schema(rows: DataFrame, kept: Sequence[str]) -> pa.Schema:
+    if not kept:
+        return FIXES
+    fields = to_arrow_schema(StructType([rows.schema[name] for name in kept]))
+    return pa.schema([*FIXES, *(field.with_nullable(True) for field in fields)])
+
+
+def _sorted_days(raw: DataFrame, partitioning: Partitioning, kept: Sequence[str]) -> DataFrame:
     is_usable = F.col("vehicle_id").isNotNull() & F.col("time").isNotNull()
     is_on_earth = (F.abs("lon") <= 180) & (F.abs("lat") <= 90)
     fault = F.lit("raw has a row with no vehicle_id, no time or a position that is not in degrees")
-    rows = as_track_rows(with_reported(raw), "raw", *RAW_REPORTED).where(
-        F.assert_true(is_usable & is_on_earth, fault).isNull()
-    )
+    if kept:
+        rows = as_track_rows(with_reported(raw).withColumn(VALUES, as_struct(kept)), "raw", *RAW_REPORTED, VALUES)
+    else:
+        rows = as_track_rows(with_reported(raw), "raw", *RAW_REPORTED)
+    rows = rows.where(F.assert_true(is_usable & is_on_earth, fault).isNull())
     return arrange(rows, partitioning, Partitioning.DAYS)
 
 
 def _stitch_seams(seams: DataFrame) -> CachedTables:
-    rows = arrange(seams, known=Partitioning.UNKNOWN, needed=Partitioning.SORTED_VEHICLES)
-    return compute_tables(rows, _stitch_vehicles, fixes=FIXES)
+    kept = kept_names(seams)
+    rows = seams.select(*FIXES.names, as_struct(kept)) if kept else seams
+    rows = arrange(rows, known=Partitioning.UNKNOWN, needed=Partitioning.SORTED_VEHICLES)
+    return compute_tables(rows, _stitch_vehicles, fixes=_fixes_schema(seams, kept))
 
 
 def _clean_vehicles(batches: Batches) -> Iterator[Tables]:
@@ -177,7 +195,9 @@ def _clean_days(counts: Counter[str], batches: Batches) -> Iterator[pa.RecordBat
     """Yield the rows that are kept, marked with `is_seam`, and add to `counts` under "DAY REASON"."""
     for rows in whole_groups(_within_limit(with_time_ms(batches)), "vehicle_id", "day"):
         xyz = to_xyz(numbers(rows, "lon"), numbers(rows, "lat"))
-        tracks = clean_tracks(group_firsts(rows, "vehicle_id", "day"), numbers(rows, "time_ms"), xyz)
+        tracks = clean_tracks(
+            group_firsts(rows, "vehicle_id", "day"), numbers(rows, "time_ms"), xyz, value_numbers(rows)
+        )
         day = numbers(rows, "day")
         _count_by_day(counts, "rows", day)
         for code, reason in DROP_REASONS.items():
@@ -248,6 +268,8 @@ def _stitch(counts: Counter[str], batch: pa.RecordBatch) -> pa.RecordBatch:
     gap_s = numbers(batch, "gap_s")  # the kernel changes both in place
     pace_s = numbers(batch, "pace_s")
     verdict = stitch_midnights(group_firsts(batch, "vehicle_id"), numbers(batch, "time_ms"), xyz, gap_s, pace_s)
+    if (values := value_numbers(batch)) is not None:
+        keep_changes(verdict, np.flatnonzero((verdict == KEPT) | (verdict == SAME_PLACE)), values)
     for code, reason in DROP_REASONS.items():
         counts[f"{MIDNIGHTS} {reason}"] += int((verdict == code).sum())
     kept = _with_columns(batch, gap_s=gap_s, pace_s=pace_s).filter(verdict == KEPT)
@@ -273,4 +295,8 @@ def _with_columns(batch: pa.RecordBatch, **columns: Array | pa.Array) -> pa.Reco
 
 def _as_table(batch: pa.RecordBatch) -> pa.Table:
     time = timestamps(numbers(batch, "time_ms"))
-    return pa.table([time if name == "time" else batch[name] for name in FIXES.names], schema=FIXES)
+    fixes = pa.table([time if name == "time" else batch[name] for name in FIXES.names], schema=FIXES)
+    if VALUES in batch.schema.names:
+        for name, values in zip(batch[VALUES].type.names, batch[VALUES].flatten(), strict=True):
+            fixes = fixes.append_column(name, values)
+    return fixes

@@ -10,9 +10,10 @@ from pyspark.sql.types import TimestampType
 
 from roadpulse.core.days import DAY_MS, milliseconds
 from roadpulse.core.errors import InputError
-from roadpulse.core.schemas import RAW_REPORTED
+from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS
 from roadpulse.spark.batches import require
 from roadpulse.spark.mapping import Batches
+from roadpulse.stages.kept import VALUES
 
 
 class Partitioning(IntEnum):
@@ -50,16 +51,19 @@ def arrange(rows: DataFrame, known: Partitioning, needed: Partitioning) -> DataF
     """Return the rows sorted by vehicle and time in each partition. They are shuffled if `known` is below `needed`."""
     if known < needed:
         rows = rows.repartition("vehicle_id")
-    # Of two rows that differ only in what the device reported, the same one must come first in every run.
+    # Of two rows that differ only in further values, the same one must come first in every run: one that has them.
     reported = (F.col(name).asc_nulls_last() for name in RAW_REPORTED if name in rows.columns)
-    return rows.sortWithinPartitions("vehicle_id", "time", "lon", "lat", *reported)
+    kept = [F.desc(VALUES)] if VALUES in rows.columns else []
+    return rows.sortWithinPartitions("vehicle_id", "time", "lon", "lat", *reported, *kept)
 
 
-def arrange_fixes(fixes: DataFrame, known: Partitioning, needed: Partitioning) -> DataFrame:
-    """Like `arrange`, for cleaned fixes. Those that are known to be sorted are returned as they are."""
-    if known == Partitioning.SORTED_VEHICLES:
-        return fixes
-    return arrange(as_track_rows(fixes, "fixes", "gap_s", "pace_s"), known, needed)
+def arrange_fixes(fixes: DataFrame, known: Partitioning, needed: Partitioning, *extra: str) -> DataFrame:
+    """Like `arrange`, for cleaned fixes. Of the columns that are not ours, only the `extra` ones stay."""
+    is_sorted = known == Partitioning.SORTED_VEHICLES
+    if is_sorted and fixes.columns == SCHEMAS["fixes"].names:
+        return fixes  # as they are, so that they need not pass through Java
+    rows = as_track_rows(fixes, "fixes", "gap_s", "pace_s", *extra)
+    return rows if is_sorted else arrange(rows, known, needed)
 
 
 def with_time_ms(batches: Batches) -> Iterator[pa.RecordBatch]:

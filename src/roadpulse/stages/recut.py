@@ -17,10 +17,12 @@ from roadpulse.core.days import DAY_MS
 from roadpulse.core.schemas import TIMED_BY
 from roadpulse.spark.times import days_spanned, is_among, utc_day
 from roadpulse.stages.tours import Settled, Toured, cut_tours
+from roadpulse.stages.trips import LONGEST_HALT_MS
 
 HOUR_MS = 3_600_000
 REACH_MS = 8 * HOUR_MS  # a halt lasts up to three hours, and counts at a stand for three more
 CONTEXT_MS = 6 * HOUR_MS
+INSIDE = "_inside"  # the name of no kept column
 SPANS = {"tours": ("first_fix", "last_fix"), "stops": ("start", "end")}  # the columns between which a row lasts
 
 
@@ -39,6 +41,7 @@ def recut_tours(
     stored: dict[str, DataFrame],
     fixes_of: Callable[[Collection[int]], DataFrame],
     roads: Roads | None,
+    trip_column: str | None = None,
 ) -> Recut:
     """Return the rows that replace some stored days, after the fixes of the `changed` UTC days have changed.
 
@@ -54,13 +57,14 @@ def recut_tours(
     is_from_cutting = {"tours": F.lit(True), "stops": F.col("tour_id").isNull()}
     old_tours, old_stops = (_intervals(stored[table].where(is_from_cutting[table]), table) for table in SPANS)
     intervals = old_tours.union(old_stops).localCheckpoint()
-    to_replace = _Spans(intervals.limit(0), start_ms, end_ms).widened(intervals, margin_ms=0)
+    halt_ms = LONGEST_HALT_MS if trip_column else 0  # a trip may go on after so long, or no longer do
+    to_replace = _Spans(intervals.limit(0), start_ms - halt_ms, end_ms + halt_ms).widened(intervals, margin_ms=0)
     to_read = to_replace.widened(intervals, HOUR_MS).widened(intervals, CONTEXT_MS)
 
     time_ms = F.unix_millis("time")
-    fixes = to_read.marked(fixes_of(to_read.days()), time_ms, time_ms).where("inside").drop("inside")
+    fixes = to_read.marked(fixes_of(to_read.days()), time_ms, time_ms).where(INSIDE).drop(INSIDE)
     settled = Settled(stored["jams"], stored["stops"], start_ms, end_ms)
-    toured = cut_tours(fixes, threshold_s, settled=settled, roads=roads)
+    toured = cut_tours(fixes, threshold_s, settled=settled, roads=roads, trip_column=trip_column)
 
     days = _days_between(start_ms, end_ms)
     tables, removed, added = {}, {}, {}
@@ -68,14 +72,16 @@ def recut_tours(
         first, last = SPANS[table]
         old = to_replace.marked(stored[table], F.unix_millis(first), F.unix_millis(last))
         new = to_replace.marked(recut_rows, F.unix_millis(first), F.unix_millis(last))
-        is_removed = F.col("inside") & is_from_cutting[table]
+        is_removed = F.col(INSIDE) & is_from_cutting[table]
         removed[table] = old.where(is_removed)
-        added[table] = new.where("inside").localCheckpoint()
+        added[table] = new.where(INSIDE).localCheckpoint()
         tables[table] = old.where(~is_removed).unionByName(added[table])
         days |= days_spanned(removed[table].unionByName(added[table]), utc_day(first), utc_day(first))
     is_judged_again = F.unix_millis("start").between(start_ms, end_ms)
     tables["jams"] = stored["jams"].where(~is_judged_again).union(toured.jams.where(is_judged_again))
-    tables = {table: rows.where(is_among(utc_day(TIMED_BY[table]), days)) for table, rows in tables.items()}
+    tables = {
+        table: rows.drop(INSIDE).where(is_among(utc_day(TIMED_BY[table]), days)) for table, rows in tables.items()
+    }
 
     # A tour that was removed and added again with the same id has not changed.
     occurrences = removed["tours"].unionByName(added["tours"]).groupBy("tour_id", "first_fix", "last_fix").count()
@@ -100,16 +106,16 @@ class _Spans(NamedTuple):
     high_ms: int
 
     def marked(self, rows: DataFrame, first_ms: Column, last_ms: Column) -> DataFrame:
-        """Return the rows with the column `inside`, which says whether each touches its vehicle's span."""
-        own = F.broadcast(self.own.toDF("vehicle_id", "own_low", "own_high"))
-        low_ms = F.least("own_low", F.lit(self.low_ms))  # least and greatest skip nulls
-        high_ms = F.greatest("own_high", F.lit(self.high_ms))
+        """Return the rows with the column INSIDE, which says whether each touches its vehicle's span."""
+        own = F.broadcast(self.own.toDF("vehicle_id", "_low", "_high"))
+        low_ms = F.least("_low", F.lit(self.low_ms))  # least and greatest skip nulls
+        high_ms = F.greatest("_high", F.lit(self.high_ms))
         inside = (last_ms >= low_ms) & (first_ms <= high_ms)
-        return rows.join(own, "vehicle_id", "left").withColumn("inside", inside).drop("own_low", "own_high")
+        return rows.join(own, "vehicle_id", "left").withColumn(INSIDE, inside).drop("_low", "_high")
 
     def widened(self, intervals: DataFrame, margin_ms: int) -> "_Spans":
         """Return spans that also cover each interval that touches these, with a margin at both ends."""
-        touching = self.marked(intervals, F.col("low"), F.col("high")).where("inside").drop("inside")
+        touching = self.marked(intervals, F.col("low"), F.col("high")).where(INSIDE).drop(INSIDE)
         low = (F.min("low") - margin_ms).alias("low")
         high = (F.max("high") + margin_ms).alias("high")
         own = touching.union(self.own).groupBy("vehicle_id").agg(low, high).localCheckpoint()

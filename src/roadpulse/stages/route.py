@@ -26,14 +26,17 @@ from roadpulse.algorithms.timing.sharing import share_time
 from roadpulse.algorithms.timing.stops import STOP_KINDS
 from roadpulse.core.compiled import Array
 from roadpulse.core.geometry import to_lon_lat
+from roadpulse.core.kept import Keep
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.spark.batches import timestamps
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.outputs import StageOutput
 from roadpulse.spark.shipping import SharedArrays, Shipped, ship
 from roadpulse.spark.times import utc_day
+from roadpulse.stages.kept import choose_kept, kept_names, with_values_at_entry
 from roadpulse.stages.learning import learn_delay_profile
 from roadpulse.stages.matching import match_tours, read_paths
+from roadpulse.stages.trips import drives_of
 
 DENSE_MS = 20_000  # a traversal is dense if none of its legs lasted longer
 SPARSE_S = 45  # a tour's fixes are sparse if they are this far apart on average
@@ -64,18 +67,23 @@ class CalibrationPlan(NamedTuple):
 
 
 def route(
-    fixes: DataFrame, tours: DataFrame, roads: Roads, router: Router | None = None, *, learn: bool = True
-) -> Routed:
+    fixes: DataFrame, tours: DataFrame, roads: Roads, router: Router | None = None, *,
+    learn: bool = True, keep: Keep | None = None,
+) -> Routed:  # fmt: skip
     """Match tours to the roads, and return when each segment was entered and left, as `.traversals`.
 
     The built-in matcher is used unless `router` is another, such as `roadpulse.GraphHopper`. With `learn=False` nothing
-    is learned from the fleet, and the time between two fixes is shared by the segments' free-flow times.
+    is learned from the fleet, and the time between two fixes is shared by the segments' free-flow times. The traversals
+    get the columns of `fixes` that `keep` names, or by default all that are not ours.
 
     Example:
         roads = roadpulse.load_roads("porto.osm.pbf")
         routed = roadpulse.route(fixes, roadpulse.tours(fixes).tours, roads)
         routed.traversals.select("segment_id", "enter", "exit").show()
     """
+    if keep is not None:
+        fixes, kept = choose_kept(fixes, keep)
+        fixes = fixes.drop(*(name for name in kept_names(fixes) if name not in kept))
     router = router or Matcher()
     router.check(roads)
     plan = plan_calibration(tours) if learn and not router.uses_own_costs else None
@@ -97,13 +105,14 @@ def route_tours(
     spark = fixes.sparkSession
     roads_file = ship(spark, roads.file)
     costs = None if cost_s is None else SharedArrays.of(spark, {"cost_s": cost_s})
-    matched = match_tours(fixes, tours, roads_file, router, costs)
+    matched = match_tours(fixes, drives_of(tours), roads_file, router, costs)
     profile = learn_delay_profile(matched, roads, roads_file, known=known) if learn else free_flow_profile(roads.graph)
 
     # Timing twice costs less than caching the traversals, which are many, for the sake of the stops.
     paths = matched.table("paths")
     time_paths = partial(_time_paths, roads_file, SharedArrays.of(spark, profile._asdict()))
     traversals = map_batches(paths, partial(time_paths, "traversals"), SCHEMAS["traversals"])
+    traversals = with_values_at_entry(traversals, fixes, kept_names(fixes))
     stops = map_batches(paths, partial(time_paths, "stops"), SCHEMAS["stops"])
     return Routed((matched,), traversals, stops, matched.table("unmatched"), matched.table("breaks"), profile)
 
@@ -118,11 +127,15 @@ def plan_calibration(tours: DataFrame) -> CalibrationPlan | None:
     """
     tour_s = (F.unix_millis("last_fix") - F.unix_millis("first_fix")) / 1000
     is_sparse = tour_s >= SPARSE_S * (F.col("fixes") - 1)
-    days = tours.groupBy(utc_day("first_fix")).agg(
-        F.max(utc_day("last_fix")),
-        F.sum("fixes"),
-        F.sum(F.when(is_sparse, F.col("fixes")).otherwise(0)),
-        F.bit_xor("tour_id"),
+    days = (
+        drives_of(tours)
+        .groupBy(utc_day("first_fix"))
+        .agg(
+            F.max(utc_day("last_fix")),
+            F.sum("fixes"),
+            F.sum(F.when(is_sparse, F.col("fixes")).otherwise(0)),
+            F.bit_xor(F.xxhash64("tour_id", "first_fix")),  # the drives of a trip share an id
+        )
     )
     plan = CalibrationPlan(last_day=0, reach_day=0, fixes=0, digest=0)
     sparse_so_far = 0
@@ -144,7 +157,7 @@ def calibrate_costs(plan: CalibrationPlan, fixes: DataFrame, tours: DataFrame, r
     """
     is_chosen = F.pmod(F.xxhash64("vehicle_id"), F.lit(plan.fixes)) < CALIBRATION_FIXES
     fixes = fixes.where(is_chosen & (utc_day("time") <= plan.reach_day))
-    tours = tours.where(is_chosen & (utc_day("first_fix") <= plan.last_day))
+    tours = drives_of(tours).where(is_chosen & (utc_day("first_fix") <= plan.last_day))
     roads_file = ship(fixes.sparkSession, roads.file)
     matched = match_tours(fixes, tours, roads_file, router)
     try:

@@ -32,10 +32,13 @@ from roadpulse.spark.session import shuffle_tasks
 from roadpulse.spark.shipping import Shipped, ship
 from roadpulse.stages import jams
 from roadpulse.stages.joining import PIECES, QUEUE, join_pieces
+from roadpulse.stages.kept import kept_hash, kept_names
 from roadpulse.stages.ordering import Partitioning, arrange_fixes, with_time_ms
+from roadpulse.stages.trips import trips_as_tours
 
 STOP_KINDS = ["standstill", "silent", "walk", QUEUE]  # those that end a tour; see docs/stops.md
 HASHED_STOPS = SCHEMAS["stops"].append(pa.field("vehicle", LONG))  # with the hash of vehicle_id, as jams need
+KEPT_HASH = "_kept_hash"  # of a fix's kept values, which its tour's traversals get
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,13 @@ def cut_tours(
     partitioning: Partitioning = Partitioning.UNKNOWN,
     settled: Settled | None = None,
     roads: Roads | None = None,
+    trip_column: str | None = None,
 ) -> Toured:
     """Return the tours, stops and jams of cleaned fixes. A standstill of more than `threshold_s` seconds ends a tour.
 
     `settled` is for cutting only a part of the fixes again, too little to judge the jams and ranks at its edges. With
-    `roads`, a vehicle that stands alone right before traffic lights is held up, and not parked.
+    `roads`, a vehicle that stands alone right before traffic lights is held up, and not parked. With `trip_column`,
+    the tours are the user's own trips.
 
     Example:
         tours = cut_tours(fixes, threshold_s=180).tours
@@ -91,7 +96,11 @@ def cut_tours(
     spark = fixes.sparkSession
     roads_file = ship(spark, roads.file) if roads and roads.labels.signal.any() else None
     work = partial(_cut, float(threshold_s), shuffle_tasks(spark), roads_file)
-    rows = arrange_fixes(fixes, partitioning, Partitioning.SORTED_VEHICLES)
+    if kept := kept_names(fixes):
+        hashed = fixes.withColumn(KEPT_HASH, kept_hash(kept))
+        rows = arrange_fixes(hashed, partitioning, Partitioning.SORTED_VEHICLES, KEPT_HASH)
+    else:
+        rows = arrange_fixes(fixes, partitioning, Partitioning.SORTED_VEHICLES)
     cut = compute_tables(rows, work, tours=SCHEMAS["tours"], stops=HASHED_STOPS, pieces=PIECES, events=BLOCKS)
     judged = jams.find_jams(cut.table("events"))
     cached: tuple[CachedTables, ...] = (cut, judged)
@@ -108,7 +117,7 @@ def cut_tours(
     tours = tours.withColumn("tour_id", F.shiftrightunsigned(F.xxhash64(*SCHEMAS["tours"].names), 1))
     return Toured(
         cached=cached,
-        tours=tours.select(*SCHEMAS["tours"].names),
+        tours=trips_as_tours(fixes, tours, trip_column) if trip_column else tours.select(*SCHEMAS["tours"].names),
         stops=stops.select(*SCHEMAS["stops"].names),
         jams=jammed.select(*SCHEMAS["jams"].names),
     )
@@ -135,6 +144,8 @@ def _cut(threshold_s: float, tasks: int, roads_file: Shipped | None, batches: Ba
     for batch in rebatch(with_time_ms(batches), partial(_last_fresh_start, threshold_s)):
         columns = [numbers(batch, name) for name in ("time_ms", "lon", "lat", "gap_s", "pace_s")]
         time_ms, lon, lat, gap_s, pace_s = columns
+        if KEPT_HASH in batch.schema.names:
+            columns.append(numbers(batch, KEPT_HASH))
         vehicle_first = group_firsts(batch, "vehicle_id")
         vehicle = batch["vehicle_id"]
         del batch  # one track may hold millions of rows

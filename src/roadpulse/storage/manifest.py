@@ -14,7 +14,7 @@ from roadpulse.core import stages
 from roadpulse.core.channels import Channel
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import SettingsError, StoreError
-from roadpulse.core.kept import kept_columns
+from roadpulse.core.kept import KeptColumn, kept_columns
 from roadpulse.core.remembered import REMEMBERED
 from roadpulse.core.settings import Settings
 from roadpulse.core.spans import Span
@@ -189,10 +189,15 @@ class Manifest:
         return self.stages.ingest.result if self.stages.ingest else results.IngestResult()
 
     @property
-    def kept_columns(self) -> list[str]:
-        """The names of the user's columns, which `fixes` and `traversals` have once they are current."""
+    def kept(self) -> list[KeptColumn]:
+        """The user's columns that --keep and --trip-column name."""
         settings = self.settings.fill(Settings())
-        return [column.name for column in kept_columns(settings.keep, settings.trip_column)]
+        return kept_columns(settings.keep, settings.trip_column)
+
+    @property
+    def kept_columns(self) -> list[str]:
+        """Their names, which `fixes` and `traversals` have as columns once they are current."""
+        return [column.name for column in self.kept]
 
     def input_zone(self, input_timezone: str | None, timezone: str | None) -> str | None:
         """The zone of input times that name none, from this run's --input-timezone and --timezone.

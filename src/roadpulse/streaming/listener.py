@@ -28,7 +28,7 @@ from roadpulse.storage.inbox import Inbox, InboxBatch
 from roadpulse.storage.opening import open_store
 from roadpulse.streaming.drain_process import draining
 from roadpulse.streaming.messages import Message, MessageReader
-from roadpulse.streaming.receiving import message_options, open_for_live_rows
+from roadpulse.streaming.receiving import start_receiving
 
 # A batch ends at the first of these four limits.
 BATCH_MESSAGES = 2000
@@ -60,7 +60,7 @@ def listen(
     with closing(open_store(settings)) as store:
         subscription = Subscription(url, topics, settings, str(store.folder or store.name), tell)
         subscription.connect()
-        options = message_options(settings, open_for_live_rows(store))
+        options = start_receiving(store, settings)
         reader = MessageReader(url, options, named_by_topic=bool(settings.device_level))
         told_reasons: set[str] = set()
         counts: Counter[str] = Counter()

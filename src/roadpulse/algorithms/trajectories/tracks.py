@@ -32,8 +32,10 @@ class Tracks(NamedTuple):
     pace_s: Array
 
 
-def clean_tracks(day_first: Array, time_ms: Array, xyz: Array) -> Tracks:
-    """Return the fixes that are kept, and the verdict on each row. The arguments are those of `clean_days`.
+def clean_tracks(day_first: Array, time_ms: Array, xyz: Array, values: Array | None = None) -> Tracks:
+    """Return the fixes that are kept, and the verdict on each row.
+
+    `values` is for `keep_changes`, and the other arguments are those of `clean_days`.
 
     Example:
         tracks = clean_tracks(np.array([0, len(time_ms)]), time_ms, to_xyz(lon, lat))
@@ -52,7 +54,23 @@ def clean_tracks(day_first: Array, time_ms: Array, xyz: Array) -> Tracks:
     tracks = Tracks(verdict, row, np.cumsum(is_first) - 1, vehicle[row], time_ms[row], gap_s, pace_s)
     tracks = _where(tracks, (verdict[row] == KEPT) | (verdict[row] == SAME_PLACE))
     tracks = _without_frozen(_without_stale(tracks, xyz), xyz)
+    if values is not None:
+        keep_changes(verdict, tracks.row, values)
     return _where(tracks, verdict[tracks.row] == KEPT)
+
+
+def keep_changes(verdict: Array, rows: Array, values: Array) -> None:
+    """Keep each of the rows whose `values` differ from those of the one before it, as when a taxi is hired at a rank.
+
+    `rows` lists those that are KEPT or SAME_PLACE, in order. `values` has a row of numbers for each verdict.
+
+    >>> verdict = np.array([KEPT, SAME_PLACE, SAME_PLACE, KEPT])
+    >>> keep_changes(verdict, np.arange(4), np.array([[0], [0], [1], [1]]))
+    >>> (verdict == KEPT).tolist()
+    [True, False, True, True]
+    """
+    is_change = (values[rows[1:]] != values[rows[:-1]]).any(axis=1)
+    verdict[rows[1:][is_change]] = KEPT
 
 
 def _untangle(day_first: Array, id_day: Array, time_ms: Array, xyz: Array) -> tuple[Array, Array]:

@@ -38,8 +38,8 @@ class OwnTable:
             session.cluster.shutdown()
         if not metadata:
             raise InputError(f"{self.access.name} has no table {keyspace}.{table}.")
-        header = list(metadata.columns)
-        self.columns = {role: header[place] for role, place in assign(header, choice, url).items()}
+        self.header = list(metadata.columns)
+        self.columns = {role: self.header[place] for role, place in assign(self.header, choice, url).items()}
         self.key = [part.name for part in metadata.primary_key]
         digest = hashlib.sha256(identity.encode()).digest()
         source_id = int.from_bytes(digest[:8]) >> 1  # 63 bits, to fit a signed long

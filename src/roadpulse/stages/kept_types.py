@@ -1,0 +1,103 @@
+"""Decide which of the user's columns hold numbers. `raw` has them all as text, and `fixes` has them in their types.
+
+A column's type follows from all of its values together, so it is the same on every day and in any order of the runs.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type
+
+from roadpulse.core.days import days_in
+from roadpulse.core.schemas import LONG, REAL, TEXT
+from roadpulse.core.stage_results import FormsByDay
+from roadpulse.spark.mapping import Batches, map_batches
+
+# The forms in which a value may be written. A long integer has more digits than a double is sure to hold.
+MISSING, INTEGER, LONG_INTEGER, DECIMAL, OTHER = "missing", "integer", "long_integer", "decimal", "other"
+MISSING_WORDS = ("NA", "N/A", "NaN", "nan", "NULL", "null", "None", r"\N")  # among numbers; among texts they are texts
+# A leading zero or plus, or an exponent without a sign, is more likely part of a name: 007, +351, 12E4.
+PATTERNS = {
+    INTEGER: r"^-?(0|[1-9]\d{0,14})$",
+    LONG_INTEGER: r"^-?[1-9]\d{15,18}$",
+    DECIMAL: r"^-?((0|[1-9]\d{0,14})?\.\d+|\d(\.\d+)?[eE][-+]\d\d?)$",
+}
+LARGEST_LONG = str(2**63 - 1)
+FORMS = pa.schema({"day": LONG, "name": TEXT, "form": TEXT})
+
+
+def forms_by_day(raw: DataFrame) -> FormsByDay:
+    """Return the forms that the values of each kept column have, on each UTC day on which some row has that column.
+
+    Example:
+        forms_by_day(raw)  # {"19787": {"occupied": {"integer"}, "route_id": {"integer", "other"}}}
+    """
+    forms: FormsByDay = defaultdict(lambda: defaultdict(set))
+    for day, name, form in map_batches(raw, _distinct_forms, FORMS, ["time", "kept"]).collect():
+        forms[str(day)][name].add(form)
+    return {day: dict(by_name) for day, by_name in forms.items()}
+
+
+def types_of(names: Iterable[str], forms: FormsByDay) -> pa.Schema:
+    """Return the named columns, each in the narrowest type that holds its values on all days.
+
+    >>> types_of(["fare", "line"], {"1": {"fare": {INTEGER}}, "2": {"fare": {DECIMAL}, "line": {INTEGER, OTHER}}}).types
+    [DataType(double), DataType(string)]
+    """
+    return pa.schema({name: _type_of(_forms_of(name, forms.values())) for name in names})
+
+
+def with_kept_columns(raw: DataFrame, columns: pa.Schema) -> DataFrame:
+    """Return the rows with these columns added, from the texts in their column `kept`.
+
+    Example:
+        rows = with_kept_columns(raw, types_of(["occupied"], forms_by_day(raw)))
+    """
+    return raw.select("*", *map(_typed, columns)) if columns else raw
+
+
+def _typed(field: pa.Field) -> Column:
+    text = F.try_element_at("kept", F.lit(field.name))
+    if field.type == TEXT:
+        return text.alias(field.name)
+    return F.when(~text.isin(*MISSING_WORDS), text).cast(from_arrow_type(field.type)).alias(field.name)
+
+
+def _forms_of(name: str, days: Iterable[Mapping[str, Collection[str]]]) -> set[str]:
+    return {form for by_name in days for form in by_name.get(name, ())} - {MISSING}
+
+
+def _type_of(forms: set[str]) -> pa.DataType:
+    if forms and forms <= {INTEGER, LONG_INTEGER}:
+        return LONG
+    return REAL if forms and forms <= {INTEGER, DECIMAL} else TEXT
+
+
+def _distinct_forms(batches: Batches) -> Iterator[pa.RecordBatch]:
+    for batch in filter(len, batches):
+        kept = batch["kept"].cast(pa.list_(pa.struct({"key": TEXT, "value": TEXT})))
+        names, texts = kept.flatten().flatten()
+        day = days_in(batch["time"])[pc.list_parent_indices(kept).to_numpy()]
+        values = _distinct(pa.table({"day": day, "name": names, "text": texts}))
+        forms = pa.table([values["day"], values["name"], _form_of(values["text"].combine_chunks())], schema=FORMS)
+        yield from _distinct(forms).to_batches()
+
+
+def _distinct(rows: pa.Table) -> pa.Table:
+    return rows.group_by(rows.column_names, use_threads=False).aggregate([])
+
+
+def _form_of(texts: pa.Array) -> pa.Array:
+    def holds(condition: pa.Array) -> np.ndarray:
+        return condition.fill_null(False).to_numpy(zero_copy_only=False)
+
+    has_form = {form: holds(pc.match_substring_regex(texts, pattern)) for form, pattern in PATTERNS.items()}
+    digits = pc.utf8_lpad(pc.utf8_ltrim(texts, "-"), len(LARGEST_LONG), "0")
+    has_form[LONG_INTEGER] &= holds(pc.less_equal(digits, LARGEST_LONG))
+    has_form[MISSING] = holds(pc.is_in(texts, pa.array([None, *MISSING_WORDS])))
+    return pa.array(np.select(list(has_form.values()), list(has_form), OTHER), TEXT)

@@ -42,7 +42,7 @@ def test_every_format_gives_the_same_texts(tmp_path, ending):
         getattr(rows, f"to_{ending}".replace("xlsx", "excel"))(path, index=False)
     assert kept_of(path, Settings(keep=["is_hired", f"line={ODD}", "absent"]).keep) == [
         {"is_hired": "0", "line": "007"},
-        {"is_hired": "1", "line": None},
+        {"is_hired": "1", "line": ""},
         {"is_hired": "1", "line": "7a"},
     ]
 
@@ -50,7 +50,7 @@ def test_every_format_gives_the_same_texts(tmp_path, ending):
 def test_a_layout_names_kept_columns_and_a_short_row_may_lack_them(tmp_path):
     (tmp_path / "cab.txt").write_text("38.7 -9.1 1709625600 1\n38.7 -9.1 1709625610 0\n38.7 -9.1 1709625620\n")
     kept = kept_of(tmp_path / "cab.txt", "hired", columns="lat,lon,time,hired")
-    assert kept == [{"hired": "1"}, {"hired": "0"}, {"hired": None}]
+    assert kept == [{"hired": "1"}, {"hired": "0"}, {"hired": ""}]
 
 
 def test_the_store_remembers_what_messages_keep(tmp_path):
@@ -96,14 +96,14 @@ def test_a_column_that_no_input_has_is_refused_before_spark_starts(tiny, command
 @pytest.mark.parametrize(
     ("texts", "kind"),
     [
-        (["0", "-12", None, "NA", str(LONG_ID)], LONG),
+        (["0", "-12", "", "NA", str(LONG_ID)], LONG),
         (["1", "12.50", ".5", "1e-7", "NaN"], REAL),
         (["1", "007"], TEXT),
         (["1", "12E4"], TEXT),
         (["1", "+351"], TEXT),
         (["1", str(2**63)], TEXT),
         (["1.5", str(LONG_ID)], TEXT),
-        ([None], TEXT),
+        ([""], TEXT),
     ],
 )
 def test_a_type_loses_no_value(texts, kind):
@@ -233,6 +233,18 @@ def test_a_column_is_added_corrected_and_dropped(spark, tiny):
     assert hired() == {"van": [None] * 3}
     roadpulse.run(**options, reset="keep")
     assert "hired" not in roadpulse.read_table("out", "traversals")
+
+
+@pytest.mark.long
+def test_messages_bring_their_values(spark, tiny, either):
+    rows = log(drive((0, 0), (300, 0))).astype({"time": str}).assign(line=["7", None, "8", "8"])
+    with opened(either) as store:
+        reader = MessageReader("mqtt", start_receiving(store, Settings(keep="line")))
+        store.live.inbox.post(reader.read([Message(rows.to_json(orient="records").encode())]))
+    roadpulse.run(map="map.osm", store=either, sharing="free-flow", no_report=True, quiet=True)
+    assert roadpulse.read_table(either, "fixes").sort_values("time").line.tolist() == [7, pd.NA, 8, 8]
+    with roadpulse.snapshot(either) as tables:
+        assert [len(tables.read_table("traversals", "line", line=line)) for line in (7, 8)] == [1, 0]
 
 
 @pytest.mark.long

@@ -78,11 +78,13 @@ def _matches(header: Sequence[str], wanted: str) -> list[int]:
 
 
 def read_kept(chunk: Chunk, path: str) -> pa.Array:
-    """Return the column `kept` of `raw`. A row's map has each kept column that its source has, with null for a blank.
+    """Return the column `kept` of `raw`. A row's map has each kept column that its source has.
+
+    A missing value is empty text, as a map in Cassandra can hold no null.
 
     >>> chunk = Chunk({"kept:line": pa.array([" 007", ""])}, np.array([2, 3]), "time")
     >>> read_kept(chunk, "log.csv").to_pylist()
-    [[('line', '007')], [('line', None)]]
+    [[('line', '007')], [('line', '')]]
     """
     size = len(chunk.rows)
     names = [role.removeprefix(KEPT_ROLE) for role in chunk.columns if is_kept(role)]
@@ -97,13 +99,13 @@ def read_kept(chunk: Chunk, path: str) -> pa.Array:
 def _as_text(chunk: Chunk, name: str, path: str) -> pa.Array:
     values = chunk.columns[KEPT_ROLE + name]
     try:
-        text = pc.utf8_trim_whitespace(values.cast(TEXT))
+        text = pc.utf8_trim_whitespace(values.cast(TEXT)).fill_null("")
     except pa.ArrowException:
         raise InputError(f"{name!r} in {path} holds {values.type}, and only text and numbers can be kept.") from None
-    length = pc.utf8_length(text).fill_null(0).to_numpy()
+    length = pc.utf8_length(text).to_numpy()
     if (length > LONGEST_KEPT_VALUE).any():
         raise InputError(
             f"{name!r} in row {chunk.rows[length.argmax()]} of {path} is too long to keep: it has {length.max():,} "
             f"characters, and the limit is {LONGEST_KEPT_VALUE:,}."
         )
-    return pc.if_else(length > 0, text, None)
+    return text

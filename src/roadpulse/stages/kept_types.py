@@ -6,7 +6,6 @@ A column's type follows from all of its values together, so it is the same on ev
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import Column, DataFrame
@@ -63,9 +62,8 @@ def with_kept_columns(raw: DataFrame, columns: pa.Schema) -> DataFrame:
 
 def _typed(field: pa.Field) -> Column:
     text = F.try_element_at("kept", F.lit(field.name))
-    if field.type == TEXT:
-        return text.alias(field.name)
-    return F.when(~text.isin(*MISSING_WORDS), text).cast(from_arrow_type(field.type)).alias(field.name)
+    is_missing = text == "" if field.type == TEXT else text.isin("", *MISSING_WORDS)
+    return F.when(~is_missing, text).cast(from_arrow_type(field.type)).alias(field.name)
 
 
 def _forms_of(name: str, days: Iterable[Mapping[str, Collection[str]]]) -> set[str]:
@@ -93,11 +91,8 @@ def _distinct(rows: pa.Table) -> pa.Table:
 
 
 def _form_of(texts: pa.Array) -> pa.Array:
-    def holds(condition: pa.Array) -> np.ndarray:
-        return condition.fill_null(False).to_numpy(zero_copy_only=False)
-
-    has_form = {form: holds(pc.match_substring_regex(texts, pattern)) for form, pattern in PATTERNS.items()}
+    has_form = {form: pc.match_substring_regex(texts, pattern) for form, pattern in PATTERNS.items()}
     digits = pc.utf8_lpad(pc.utf8_ltrim(texts, "-"), len(LARGEST_LONG), "0")
-    has_form[LONG_INTEGER] &= holds(pc.less_equal(digits, LARGEST_LONG))
-    has_form[MISSING] = holds(pc.is_in(texts, pa.array([None, *MISSING_WORDS])))
-    return pa.array(np.select(list(has_form.values()), list(has_form), OTHER), TEXT)
+    has_form[LONG_INTEGER] = pc.and_(has_form[LONG_INTEGER], pc.less_equal(digits, LARGEST_LONG))
+    has_form[MISSING] = pc.is_in(texts, pa.array(["", *MISSING_WORDS]))
+    return pc.case_when(pc.make_struct(*has_form.values()), *has_form, OTHER)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import geopandas as gpd
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import shapely
 
@@ -64,6 +66,16 @@ def test_files_without_a_vehicle_are_named_after_themselves(match):
     assert (saved.vehicle_id.tolist(), saved.load.tolist()) == (["a"] * 15 + ["b"] * 15, [1] * 15 + [2] * 15)
     assert (saved.way_id.tolist(), saved.lon.tolist()) == (WAYS * 2, pytest.approx(ROWS.lon.tolist() * 2, abs=1e-7))
     assert pd.read_csv("paths.csv").wkt.str[:10].tolist() == ["LINESTRING"] * 2
+
+
+def test_a_file_with_types_keeps_them(match):
+    rows = ROWS.assign(vehicle_id=7, line="12", seats=pd.array([None, *[4] * 14], "Int64"))
+    rows = rows.rename(columns={"lon": "x"}).assign(x=lambda rows: rows.x.where(rows.index != 3))
+    pq.write_table(pa.table({name: pa.array(rows[name], from_pandas=name != "x") for name in rows}), "log.parquet")
+    assert match("log.parquet", "--output", "out.parquet", "--paths", "paths.parquet").code == 0
+    saved = pd.read_parquet("out.parquet").iloc[:, : len(rows.columns)]
+    pd.testing.assert_frame_equal(saved, rows.astype({"vehicle_id": "Int64"}))
+    assert pd.read_parquet("paths.parquet").vehicle_id.tolist() == [7]
 
 
 def test_a_file_without_a_header_has_the_columns_that_the_option_names(match):

@@ -17,7 +17,7 @@ from roadpulse.core.settings import Settings
 from roadpulse.readers.files import find_sources
 from roadpulse.readers.frames import sample_of
 from roadpulse.readers.overlap import check_overlap
-from roadpulse.readers.whole_files import read_whole_files
+from roadpulse.readers.whole_files import WholeFiles, read_whole_files
 from roadpulse.stages.snapping import Matched, match_parsed, refuse_clash
 
 # Text becomes a number only if nothing is lost: not a zero in front, and no digit of a long id.
@@ -30,16 +30,15 @@ RESERVED_NAMES = {"gpkg": ("geometry", "geom", "fid")}  # by format; the others 
 class MatchedFiles:
     """The rows of some files, and their result. A method's `kind` is one of `tabular.FORMATS`."""
 
-    rows: pa.Table
+    files: WholeFiles
     points: pa.Table
-    vehicle_ids: pa.Array  # of each row, as text
     matched: Matched
 
     def table(self, kind: str) -> pd.DataFrame:
-        """Every row with its place. Except for CSV, that place is also its shape, and numbers are not left as text."""
+        """Every row with its place. Except in CSV, that place is also its shape."""
         reserved = RESERVED_NAMES.get(kind, ("geometry",))
-        names = [f"input_{name}" if name.casefold() in reserved else name for name in self.rows.column_names]
-        columns = self.rows.columns if kind == "csv" else list(map(_as_numbers, self.rows.columns))
+        names = [f"input_{name}" if name.casefold() in reserved else name for name in self.files.rows.column_names]
+        columns = [self._typed(column, kind) for column in self.files.rows.columns]
         own = pa.table(columns, names).to_pandas(types_mapper=_nullable)
         rows = with_points(own, self.points)
         if kind == "csv":
@@ -49,12 +48,15 @@ class MatchedFiles:
 
     def paths(self, kind: str) -> pd.DataFrame:
         """The driven paths. CSV has no shapes, so there a line is the text `wkt`."""
-        lines = as_lines(self.matched.paths(self.vehicle_ids))
+        lines = as_lines(self.matched.paths(self._typed(self.files.vehicle_ids, kind)))
         return lines.assign(wkt=lines.geometry.to_wkt(rounding_precision=7)) if kind == "csv" else lines
 
     def counts(self) -> list[tuple[str, int]]:
         """The number of rows with each status, the commonest first."""
         return list(self.points.column(-1).to_pandas().value_counts().items())
+
+    def _typed(self, column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
+        return _as_numbers(column) if self.files.is_text and kind != "csv" else column
 
 
 def match_files(inputs: Sequence[str], map_file: str, settings: Settings, prefix: str) -> MatchedFiles:
@@ -66,13 +68,11 @@ def match_files(inputs: Sequence[str], map_file: str, settings: Settings, prefix
     with telling_of_compiling():
         job = Job.of(map_file, settings)
         sources, _ = find_sources(inputs, named_by_file=True)  # a file may turn out to have no vehicle column
-        rows, parsed = read_whole_files(sources, job.options)
-        refuse_clash(rows.column_names, prefix, ignore_case=True)
-        check_overlap(sample_of(parsed.raw), job.roads, settings.crs)
-        matched = match_parsed(parsed, job.roads, job.threshold_s, THREADS)
-    fix_of_row = pc.index_in(np.arange(len(rows)), parsed.raw["row"].combine_chunks())
-    vehicle_ids = parsed.raw["vehicle_id"].take(fix_of_row).combine_chunks()
-    return MatchedFiles(rows, matched.points(len(rows), prefix), vehicle_ids, matched)
+        files = read_whole_files(sources, job.options)
+        refuse_clash(files.rows.column_names, prefix, ignore_case=True)
+        check_overlap(sample_of(files.parsed.raw), job.roads, settings.crs)
+        matched = match_parsed(files.parsed, job.roads, job.threshold_s, THREADS)
+    return MatchedFiles(files, matched.points(len(files.rows), prefix), matched)
 
 
 def _as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:

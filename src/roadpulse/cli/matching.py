@@ -38,7 +38,7 @@ def _match(options: Namespace, settings: Settings, _: Progress) -> str:
     matched = match_files(options.inputs, settings.map, settings, options.prefix)
     if options.output:
         tabular.write_table(matched.table(kinds[options.output]), options.output, kinds[options.output], "matched")
-        lines = [f"{len(matched.rows):,} rows in {options.output}"]
+        lines = [f"{len(matched.points):,} rows in {options.output}"]
     else:
         lines = [tabular.as_text(matched.table("csv"), PRINTED_ROWS), ""]
     lines += [f"{count:>10,} {status}" for status, count in matched.counts()]

@@ -1,6 +1,6 @@
 """Read files whole, with all their columns, for a command that gives every row back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import NamedTuple
@@ -23,13 +23,15 @@ from roadpulse.readers.rows import KEPT, ReadOptions
 from roadpulse.readers.survey import check_rejects
 
 UNREAD = "unread_text"  # the column that holds a row which could not be cut into columns
-ROW = "\0row"  # holds the rows' numbers while they are sorted; no file has such a name
+ROW, VEHICLE = "\0row", "\0vehicle"  # these columns go along while the rows are put in order; no file has such names
 
 
 class WholeFiles(NamedTuple):
     """Every row of some files, in order. The column `row` of the parsed tables is a position in `rows`."""
 
     rows: pa.Table
+    vehicle_ids: pa.ChunkedArray  # of each row, whichever column has them
+    is_text: bool  # the files have no types, so their numbers are text too
     parsed: Parsed
 
 
@@ -48,16 +50,18 @@ def read_whole_files(sources: Sequence[Source], options: ReadOptions) -> WholeFi
     """Return the rows with their values as written. Raise InputError if most of them cannot be used.
 
     Example:
-        rows, parsed = read_whole_files(find_sources(["logs/"], named_by_file=False)[0], ReadOptions())
+        read_whole_files(find_sources(["logs/"], named_by_file=True)[0], ReadOptions()).rows.to_pandas()
     """
     options = _WithEveryColumn(**asdict(options))
     tables, raw, rejects, as_numbered = [], [], [], []
     rows_above = 0
+    is_text = True
     for source in sources:
         with explaining_faults(source, options):
             chunks = list(read_chunks(source.path, options))
         for chunk in chunks:
             refuse_trips(chunk.columns, source.name)
+            is_text &= all(column.type == TEXT for column in chunk.columns.values())
         parsed = parse_chunks(list(map(_without_own_columns, chunks)), options, source.path)
         rows = _joined([table for chunk in chunks for table in _tables_of(chunk, parsed.raw)]).sort_by(ROW)
         numbers = rows[ROW].to_numpy()
@@ -72,7 +76,8 @@ def read_whole_files(sources: Sequence[Source], options: ReadOptions) -> WholeFi
     check_rejects(counts | {KEPT: len(parsed.raw)}, lambda: pa.concat_tables(as_numbered))
     if not len(parsed.raw):
         raise InputError(f"There are no rows in {', '.join(source.name for source in sources[:3])}.")
-    return WholeFiles(_joined(tables).drop_columns(ROW), parsed)
+    rows = _joined(tables)
+    return WholeFiles(rows.drop_columns([ROW, VEHICLE]), rows[VEHICLE], is_text, parsed)
 
 
 def _without_own_columns(chunk: Chunk) -> Chunk:
@@ -84,9 +89,9 @@ def _tables_of(chunk: Chunk, raw: pa.Table) -> list[pa.Table]:
     broken = {ROW: pa.array([row.row for row in chunk.broken], LONG), UNREAD: [row.text for row in chunk.broken]}
     tables = [pa.table(broken)] if chunk.broken else []
     if len(chunk.rows):
-        columns = _own_columns(chunk, raw)
+        columns = {ROW: chunk.rows, VEHICLE: _role_column("vehicle_id", chunk, raw), **_own_columns(chunk, raw)}
         is_empty = np.logical_and.reduce([_is_empty(column) for column in chunk.columns.values()])
-        tables.insert(0, pa.table({ROW: chunk.rows, **columns}).filter(~is_empty))
+        tables.insert(0, pa.table(columns).filter(~is_empty))
     return tables
 
 
@@ -95,13 +100,20 @@ def _own_columns(chunk: Chunk, raw: pa.Table) -> dict[str, pa.Array]:
     own = {role.removeprefix(KEPT_ROLE): column for role, column in chunk.columns.items() if is_kept(role)}
     own = {name: column for name, column in own.items() if not _is_shape(column, chunk)}
     taken = {name.casefold() for name in own}
-    added = {}
-    for role in (role for role in REQUIRED if role not in taken):
-        if role not in chunk.columns:
-            added[role] = raw[role].take(pc.index_in(chunk.rows, raw["row"].combine_chunks()))
-        elif not any(chunk.columns[role] is column or chunk.columns[role].equals(column) for column in own.values()):
-            added[role] = chunk.columns[role]
-    return added | own
+    needed = {role: _role_column(role, chunk, raw) for role in REQUIRED if role not in taken}
+    return {role: column for role, column in needed.items() if not _is_among(column, own.values())} | own
+
+
+def _role_column(role: str, chunk: Chunk, raw: pa.Table) -> pa.Array:
+    """The values as written, or else as they were worked out, from a shape or from the file's name."""
+    if role in chunk.columns:
+        return chunk.columns[role]
+    return raw[role].take(pc.index_in(chunk.rows, raw["row"].combine_chunks())).combine_chunks()
+
+
+def _is_among(column: pa.Array, others: Iterable[pa.Array]) -> bool:
+    """To pandas a column with NaN in it equals itself, and to Arrow it does not."""
+    return any(column.type == other.type and column.to_pandas().equals(other.to_pandas()) for other in others)
 
 
 def _is_shape(column: pa.Array, chunk: Chunk) -> bool:

@@ -1,6 +1,7 @@
 """`roadpulse match`: every row of a file comes back as it was written, in each format."""
 
 import csv
+import zipfile
 from pathlib import Path
 
 import geopandas as gpd
@@ -66,6 +67,15 @@ def test_files_without_a_vehicle_are_named_after_themselves(match):
     assert (saved.vehicle_id.tolist(), saved.load.tolist()) == (["a"] * 15 + ["b"] * 15, [1] * 15 + [2] * 15)
     assert (saved.way_id.tolist(), saved.lon.tolist()) == (WAYS * 2, pytest.approx(ROWS.lon.tolist() * 2, abs=1e-7))
     assert pd.read_csv("paths.csv").wkt.str[:10].tolist() == ["LINESTRING"] * 2
+
+
+def test_each_log_in_an_archive_is_a_vehicle(match):
+    with zipfile.ZipFile("logs.zip", "w") as archive:
+        for name, rows in {"east": ROWS, "west": log(drive((1450, 0), (50, 0), at=1))}.items():
+            archive.writestr(f"{name}.csv", rows.drop(columns="vehicle_id").to_csv(index=False) + "noon,1,1\n")
+    assert match("logs.zip", "--output", "out.csv").code == 0
+    ways = pd.read_csv("out.csv").fillna({"way_id": 0}).groupby("vehicle_id").way_id.agg(list)
+    assert ways.to_dict() == {"east": [*WAYS, 0], "west": [*WAYS[::-1], 0]}
 
 
 def test_a_file_with_types_keeps_them(match):

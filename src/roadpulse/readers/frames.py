@@ -1,6 +1,6 @@
 """Read a table that is already in memory, and say of each of its rows whether it is a fix."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from roadpulse.core.errors import InputError
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.readers.chunks import Chunk
 from roadpulse.readers.clocks import jumps_to_and_fro
-from roadpulse.readers.columns import BY_FILE, ColumnChoice, assign, recognise
+from roadpulse.readers.columns import ColumnChoice, assign, recognise
 from roadpulse.readers.files import Source
 from roadpulse.readers.formats import explaining_faults
 from roadpulse.readers.rows import ReadOptions, RowReader
@@ -66,14 +66,15 @@ def read_frame(frame: pd.DataFrame, choice: ColumnChoice) -> Chunk:
         return Chunk({}, np.arange(0), "")
     header = [str(name) for name in frame.columns]
     columns = [frame.iloc[:, index] for index in range(len(header))]
-    for level, name in enumerate(frame.index.names):
-        if name is None and isinstance(frame.index, pd.DatetimeIndex) and "time" not in recognise(header, choice):
-            name = "time"  # noqa: PLW2901
+    level_names = frame.index.names
+    if isinstance(frame.index, pd.DatetimeIndex) and "time" not in recognise(header, choice):
+        level_names = [frame.index.name or "time"]
+    for level, name in enumerate(level_names):
         if name is not None and str(name) not in header:
             header.append(str(name))
             columns.append(pd.Series(frame.index.get_level_values(level)))
 
-    geometry = getattr(type(frame), "active_geometry_name", None) and frame.active_geometry_name
+    geometry = frame.active_geometry_name if hasattr(type(frame), "active_geometry_name") else None
     if geometry and choice.names.keys().isdisjoint(("lon", "lat", "point")):
         choice = choice._replace(names=choice.names | {"point": str(geometry)})
     roles = find_roles(header, choice)
@@ -109,32 +110,35 @@ def _as_arrow(column: pd.Series) -> pa.Array:
     return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
-def parse_chunks(chunks: Sequence[Chunk], options: ReadOptions, path: str = FRAME) -> Parsed:
-    """Check and convert the rows of one source. If the options name no zone, that of the positions is used.
-
-    Raises InputError if there is no column for the vehicle, and the rows cannot be those of a single one.
+def parse_chunks(chunks: Sequence[Chunk], options: ReadOptions) -> Parsed:
+    """Return what `parse_logs` gives for the chunks of one DataFrame.
 
     Example:
         raw = parse_chunks([read_frame(frame, options.choice)], options).raw
     """
-    source = Source(SOURCE_ID, path, size=0)
+    return parse_logs({Source(SOURCE_ID, FRAME, size=0): chunks}, options)[0]
+
+
+def parse_logs(logs: Mapping[Source, Sequence[Chunk]], options: ReadOptions) -> list[Parsed]:
+    """Check and convert each source's rows. If the options name no zone, that of most positions is used for all.
+
+    Raises InputError if a source has no column for the vehicle, and its rows cannot be those of a single one.
+
+    Example:
+        parse_logs({source: list(read_chunks(source.path, options)) for source in sources}, options)
+    """
+
+    def parse_in(zone: str) -> list[Parsed]:
+        in_zone = replace(options, zone=zone)
+        return [_parse(chunks, source, in_zone) for source, chunks in logs.items()]
+
     try:
-        parsed = _parse(chunks, source, options)
+        return parse_in(options.zone)
     except InputError:  # some times name no zone; any other fault is raised again below
         if options.zone:
             raise
-        zone = zone_of(sample_of(_parse(chunks, source, replace(options, zone="UTC")).raw))
-        parsed = _parse(chunks, source, replace(options, zone=zone or "UTC"))
-
-    raw = parsed.raw
-    is_one_vehicle = len(raw) > 1 and not any("vehicle_id" in chunk.columns for chunk in chunks)
-    is_said = options.choice.names.get("vehicle_id") == BY_FILE
-    if is_one_vehicle and not is_said and _is_several_vehicles(raw):
-        raise InputError(
-            f"The positions in {path} jump to and fro like those of several vehicles, and no column is known to tell "
-            "them apart; name it with --columns vehicle_id=NAME."
-        )
-    return parsed
+    positions = pa.concat_tables(parsed.raw for parsed in parse_in("UTC"))
+    return parse_in(zone_of(sample_of(positions)) or "UTC")
 
 
 def sample_of(raw: pa.Table) -> Sample:
@@ -148,8 +152,17 @@ def _parse(chunks: Sequence[Chunk], source: Source, options: ReadOptions) -> Par
         parts = list(RowReader(source, options).read(chunks))
     raw = [part["raw"] for part in parts if "raw" in part] or [SCHEMAS["raw"].empty_table()]
     rejects = [part["rejects"] for part in parts if "rejects" in part] or [SCHEMAS["rejects"].empty_table()]
-    return Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), options.zone)
+    parsed = Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), options.zone)
+    is_named = "vehicle_id" in options.choice.names or any("vehicle_id" in chunk.columns for chunk in chunks)
+    if not is_named and _is_one_id_of_several_vehicles(parsed.raw):
+        raise InputError(
+            f"The positions in {source.name} jump to and fro like those of several vehicles, and no column is known to "
+            "tell them apart; name it with --columns vehicle_id=NAME."
+        )
+    return parsed
 
 
-def _is_several_vehicles(raw: pa.Table) -> bool:
-    return jumps_to_and_fro(milliseconds(raw["time"]), raw["lon"].to_numpy(), raw["lat"].to_numpy())
+def _is_one_id_of_several_vehicles(raw: pa.Table) -> bool:
+    """The logs in an archive have an id each, from their names."""
+    has_one_id = len(raw["vehicle_id"].unique()) == 1
+    return has_one_id and jumps_to_and_fro(milliseconds(raw["time"]), raw["lon"].to_numpy(), raw["lat"].to_numpy())

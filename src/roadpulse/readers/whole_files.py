@@ -14,9 +14,9 @@ from roadpulse.core.errors import InputError
 from roadpulse.core.schemas import LONG, TEXT
 from roadpulse.readers.chunks import Chunk
 from roadpulse.readers.columns import REQUIRED, ColumnChoice
-from roadpulse.readers.files import Source
+from roadpulse.readers.files import Source, path_in
 from roadpulse.readers.formats import explaining_faults, read_chunks
-from roadpulse.readers.frames import Parsed, parse_chunks, refuse_trips
+from roadpulse.readers.frames import Parsed, parse_logs, refuse_trips
 from roadpulse.readers.kept import KEPT_ROLE, every_column, is_kept
 from roadpulse.readers.positions import is_blank
 from roadpulse.readers.rows import KEPT, ReadOptions
@@ -31,7 +31,7 @@ class WholeFiles(NamedTuple):
 
     rows: pa.Table
     vehicle_ids: pa.ChunkedArray  # of each row, whichever column has them
-    is_text: bool  # the files have no types, so their numbers are text too
+    is_text: bool  # a file has no types, so its numbers are text too
     parsed: Parsed
 
 
@@ -53,62 +53,71 @@ def read_whole_files(sources: Sequence[Source], options: ReadOptions) -> WholeFi
         read_whole_files(find_sources(["logs/"], named_by_file=True)[0], ReadOptions()).rows.to_pandas()
     """
     options = _WithEveryColumn(**asdict(options))
-    tables, raw, rejects, as_numbered = [], [], [], []
+    logs = {source: _read(source, options) for source in sources}
+    by_log = parse_logs({source: list(map(_without_own_columns, own)) for source, own in logs.items()}, options)
+    tables, raw, rejects = [], [], []
     rows_above = 0
-    is_text = True
-    for source in sources:
-        with explaining_faults(source, options):
-            chunks = list(read_chunks(source.path, options))
+    for (source, chunks), parsed in zip(logs.items(), by_log, strict=True):
+        fixes = parsed.raw.select(["lon", "lat", "row"]).sort_by("row").combine_chunks()
+        parts = []
         for chunk in chunks:
-            refuse_trips(chunk.columns, source.name)
-            is_text &= all(column.type == TEXT for column in chunk.columns.values())
-        parsed = parse_chunks(list(map(_without_own_columns, chunks)), options, source.path)
-        rows = _joined([table for chunk in chunks for table in _tables_of(chunk, parsed.raw)]).sort_by(ROW)
-        numbers = rows[ROW].to_numpy()
+            parts += _tables_of(chunk, fixes, options.choice.vehicle_in(path_in(source.path, chunk.member)))
+        rows = _joined(parts).sort_by(ROW)
         tables.append(rows)
-        raw.append(_with_positions(parsed.raw, numbers, rows_above))
-        rejects.append(_with_positions(parsed.rejects, numbers, rows_above))
-        as_numbered.append(parsed.rejects)  # for a message, which names a row as the file counts it
+        raw.append(_with_positions(parsed.raw, rows[ROW].to_numpy(), rows_above))
+        rejects.append(_with_positions(parsed.rejects, rows[ROW].to_numpy(), rows_above))
         rows_above += len(rows)
 
-    parsed = Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), options.zone)
+    parsed = Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), by_log[0].zone)
     counts = {count["values"]: count["counts"] for count in parsed.rejects["reason"].value_counts().to_pylist()}
-    check_rejects(counts | {KEPT: len(parsed.raw)}, lambda: pa.concat_tables(as_numbered))
+    check_rejects(counts | {KEPT: len(parsed.raw)}, lambda: pa.concat_tables(log.rejects for log in by_log))
     if not len(parsed.raw):
         raise InputError(f"There are no rows in {', '.join(source.name for source in sources[:3])}.")
     rows = _joined(tables)
-    return WholeFiles(rows.drop_columns([ROW, VEHICLE]), rows[VEHICLE], is_text, parsed)
+    types = ({column.type for column in chunk.columns.values()} for chunks in logs.values() for chunk in chunks)
+    return WholeFiles(rows.drop_columns([ROW, VEHICLE]), rows[VEHICLE], {TEXT} in types, parsed)
+
+
+def _read(source: Source, options: ReadOptions) -> list[Chunk]:
+    with explaining_faults(source, options):
+        chunks = list(read_chunks(source.path, options))
+    for chunk in chunks:
+        refuse_trips(chunk.columns, source.name)
+    return chunks
 
 
 def _without_own_columns(chunk: Chunk) -> Chunk:
     return chunk._replace(columns={role: column for role, column in chunk.columns.items() if not is_kept(role)})
 
 
-def _tables_of(chunk: Chunk, raw: pa.Table) -> list[pa.Table]:
-    """The chunk's rows that are not blank, and its broken rows."""
+def _tables_of(chunk: Chunk, fixes: pa.Table, file_vehicle: str) -> list[pa.Table]:
+    """The chunk's rows that are not blank, and its broken rows. `fixes` has its file's, sorted by `row`."""
     broken = {ROW: pa.array([row.row for row in chunk.broken], LONG), UNREAD: [row.text for row in chunk.broken]}
     tables = [pa.table(broken)] if chunk.broken else []
     if len(chunk.rows):
-        columns = {ROW: chunk.rows, VEHICLE: _role_column("vehicle_id", chunk, raw), **_own_columns(chunk, raw)}
         is_empty = np.logical_and.reduce([_is_empty(column) for column in chunk.columns.values()])
+        chunk = chunk._replace(columns={"vehicle_id": pa.repeat(file_vehicle, len(chunk.rows))} | chunk.columns)
+        columns = {ROW: chunk.rows, VEHICLE: chunk.columns["vehicle_id"], **_own_columns(chunk, fixes)}
         tables.insert(0, pa.table(columns).filter(~is_empty))
     return tables
 
 
-def _own_columns(chunk: Chunk, raw: pa.Table) -> dict[str, pa.Array]:
+def _own_columns(chunk: Chunk, fixes: pa.Table) -> dict[str, pa.Array]:
     """The file's columns. A vehicle, time or position that is none of them, such as a binary shape, comes first."""
     own = {role.removeprefix(KEPT_ROLE): column for role, column in chunk.columns.items() if is_kept(role)}
     own = {name: column for name, column in own.items() if not _is_shape(column, chunk)}
     taken = {name.casefold() for name in own}
-    needed = {role: _role_column(role, chunk, raw) for role in REQUIRED if role not in taken}
+    needed = {role: _role_column(role, chunk, fixes) for role in REQUIRED if role not in taken}
     return {role: column for role, column in needed.items() if not _is_among(column, own.values())} | own
 
 
-def _role_column(role: str, chunk: Chunk, raw: pa.Table) -> pa.Array:
-    """The values as written, or else as they were worked out, from a shape or from the file's name."""
+def _role_column(role: str, chunk: Chunk, fixes: pa.Table) -> pa.Array:
+    """The values as written, or else the degrees that were taken from a shape."""
     if role in chunk.columns:
         return chunk.columns[role]
-    return raw[role].take(pc.index_in(chunk.rows, raw["row"].combine_chunks())).combine_chunks()
+    start, end = np.searchsorted(fixes["row"].to_numpy(), [chunk.rows.min(), chunk.rows.max() + 1])
+    own = fixes[start:end]
+    return own[role].take(pc.index_in(chunk.rows, own["row"].combine_chunks())).combine_chunks()
 
 
 def _is_among(column: pa.Array, others: Iterable[pa.Array]) -> bool:

@@ -6,7 +6,7 @@ from roadpulse.core.stage_results import FormsByDay
 from roadpulse.core.stages import CLEAN
 from roadpulse.pipeline.run import Run
 from roadpulse.pipeline.sources import read_sources
-from roadpulse.stages.kept_types import forms_by_day
+from roadpulse.stages.kept_types import forms_by_day, has_values
 
 
 def kept_forms(run: Run, days: DaySelection) -> FormsByDay:
@@ -20,23 +20,24 @@ def kept_forms(run: Run, days: DaySelection) -> FormsByDay:
     return {day: forms for day, forms in earlier.items() if day not in redone} | forms_by_day(run.read("raw", days))
 
 
-def note_sources_without_kept(run: Run, forms: FormsByDay) -> None:
-    """Tell of the sources that were read before a column was kept. Refuse a column that was given with none read."""
+def check_kept_values(run: Run, forms: FormsByDay) -> None:
+    """Tell of the kept columns that lack values. Refuse a new one if none of the stored sources was read for it."""
     if not run.manifest.kept:
         return
     current = [source for source in read_sources(run.store, run.manifest).values() if not source.superseded]
     is_given = run.given_settings.keep or run.given_settings.trip_column
     for column in run.manifest.kept:
         unread = [source.path for source in current if column not in source.options.choice.kept]
-        if not unread:
-            continue
-        has_values = any(column.name in by_name for by_name in forms.values())
-        if is_given and not has_values and len(unread) == len(current):
+        is_empty = not has_values(column.name, forms)
+        if is_empty and is_given and unread and len(unread) == len(current):
             raise InputError(
                 f"The store's files were read without the column {column.source!r}; give them again, as in "
                 f"`roadpulse run {min(unread)}` with the same options."
             )
-        run.progress.tell(
-            f"{len(unread):,} stored sources, such as {min(unread)}, were read without the column {column.source!r}, "
-            "so it is null in their rows. Give them to `roadpulse run` again to fill it."
-        )
+        if unread:
+            run.progress.tell(
+                f"{len(unread):,} stored sources, such as {min(unread)}, were read without the column "
+                f"{column.source!r}, so it is null in their rows. Give them to `roadpulse run` again to fill it."
+            )
+        elif is_empty:
+            run.progress.tell(f"No row has a value in the kept column {column.source!r}.")

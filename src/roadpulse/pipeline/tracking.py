@@ -14,7 +14,7 @@ from roadpulse.core.kept import parse_kept_column
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.stage_results import CleanResult, ToursResult
 from roadpulse.core.stages import CLEAN, MEASURE, TOURS
-from roadpulse.pipeline.keeping import kept_forms, note_sources_without_kept
+from roadpulse.pipeline.keeping import check_kept_values, kept_forms
 from roadpulse.pipeline.run import Outcome, Run
 from roadpulse.spark.session import to_pandas
 from roadpulse.stages.clean import Cleaned, clean_again, clean_rows
@@ -38,15 +38,14 @@ def clean(run: Run, days: DaySelection) -> Outcome[CleanResult]:
         run.progress.tell("The values of a kept column now need another type, so every day is cleaned again.")
         days = EVERY_DAY
     if days is EVERY_DAY:
-        note_sources_without_kept(run, forms)
+        check_kept_values(run, forms)
         run.size_partitions(raw_rows)
         raw = with_kept_columns(run.read_window("raw"), kept)
         run.cleaned = run.hold(clean_rows(raw, run.stored_partitioning, kept.names))
         run.write("seams", run.cleaned.seams)  # before the fixes, as Cassandra indexes the vehicles by them
         run.write("fixes", run.cleaned.fixes)
-        return Outcome(
-            EVERY_DAY, CleanResult(raw_rows=raw_rows, rows_by_day=_rows_by_day(run.cleaned), kept_forms=forms)
-        )
+        rows_by_day = _rows_by_day(run.cleaned)
+        return Outcome(EVERY_DAY, CleanResult(raw_rows=raw_rows, rows_by_day=rows_by_day, kept_forms=forms))
 
     new_rows = raw_rows - run.rows_on(EVERY_DAY)
     run.size_partitions(new_rows + run.rows_on(days))

@@ -13,8 +13,6 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema
-from pyspark.sql.types import StructType
 
 from roadpulse.algorithms.trajectories.cleaning import DROP_REASONS, KEPT, SAME_PLACE, stitch_midnights
 from roadpulse.algorithms.trajectories.tracks import clean_tracks, keep_changes
@@ -29,7 +27,7 @@ from roadpulse.spark.batches import group_firsts, last_group_start, numbers, reb
 from roadpulse.spark.mapping import Batches
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.times import days_spanned, is_among, utc_day
-from roadpulse.stages.kept import VALUES, as_struct, kept_names, value_numbers
+from roadpulse.stages.kept import VALUES, as_struct, fixes_schema, kept_names, value_numbers, with_values_of
 from roadpulse.stages.ordering import Partitioning, arrange, as_track_rows, with_time_ms
 from roadpulse.stages.reported import check_reported, with_reported
 
@@ -68,7 +66,7 @@ def clean_rows(raw: DataFrame, partitioning: Partitioning = Partitioning.UNKNOWN
         fixes = clean_rows(raw).fixes
     """
     rows = _sorted_days(raw, partitioning, kept)
-    schema = _fixes_schema(raw, kept)
+    schema = fixes_schema(raw, kept)
     if partitioning != Partitioning.DAYS:
         vehicles = compute_tables(rows, _clean_vehicles, fixes=schema, seams=schema)
         return Cleaned((vehicles,), vehicles.table("fixes"), vehicles.table("seams"), Partitioning.SORTED_VEHICLES)
@@ -96,7 +94,7 @@ def clean_again(
     """
     day = utc_day("time")
     kept = kept_names(seams)
-    schema = _fixes_schema(seams, kept)
+    schema = fixes_schema(seams, kept)
     new = compute_tables(_sorted_days(raw, partitioning, kept), _clean_without_stitching, fixes=schema, seams=schema)
     before = _stitch_seams(seams)
     after = _stitch_seams(seams.where(~is_among(day, days)).union(new.table("seams")))
@@ -116,13 +114,6 @@ def _in_only_one(old_fixes: DataFrame, new_fixes: DataFrame) -> DataFrame:
     return old_fixes.union(new_fixes).groupBy(*FIXES.names).count().where("count = 1")
 
 
-def _fixes_schema(rows: DataFrame, kept: Sequence[str]) -> pa.Schema:
-    if not kept:
-        return FIXES
-    fields = to_arrow_schema(StructType([rows.schema[name] for name in kept]))
-    return pa.schema([*FIXES, *(field.with_nullable(True) for field in fields)])
-
-
 def _sorted_days(raw: DataFrame, partitioning: Partitioning, kept: Sequence[str]) -> DataFrame:
     is_usable = F.col("vehicle_id").isNotNull() & F.col("time").isNotNull()
     is_on_earth = (F.abs("lon") <= 180) & (F.abs("lat") <= 90)
@@ -139,7 +130,7 @@ def _stitch_seams(seams: DataFrame) -> CachedTables:
     kept = kept_names(seams)
     rows = seams.select(*FIXES.names, as_struct(kept)) if kept else seams
     rows = arrange(rows, known=Partitioning.UNKNOWN, needed=Partitioning.SORTED_VEHICLES)
-    return compute_tables(rows, _stitch_vehicles, fixes=_fixes_schema(seams, kept))
+    return compute_tables(rows, _stitch_vehicles, fixes=fixes_schema(seams, kept))
 
 
 def _clean_vehicles(batches: Batches) -> Iterator[Tables]:
@@ -296,7 +287,4 @@ def _with_columns(batch: pa.RecordBatch, **columns: Array | pa.Array) -> pa.Reco
 def _as_table(batch: pa.RecordBatch) -> pa.Table:
     time = timestamps(numbers(batch, "time_ms"))
     fixes = pa.table([time if name == "time" else batch[name] for name in FIXES.names], schema=FIXES)
-    if VALUES in batch.schema.names:
-        for name, values in zip(batch[VALUES].type.names, batch[VALUES].flatten(), strict=True):
-            fixes = fixes.append_column(name, values)
-    return fixes
+    return with_values_of(batch, fixes)

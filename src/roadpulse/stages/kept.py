@@ -9,11 +9,13 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.types import AtomicType, MapType
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import AtomicType, MapType, StructType
 
 from roadpulse.core.compiled import Array
 from roadpulse.core.errors import InputError
 from roadpulse.core.kept import Keep, is_our_name, kept_columns
+from roadpulse.core.schemas import SCHEMAS
 from roadpulse.readers.kept import KEPT_ROLE, find_kept
 from roadpulse.spark.columns import column
 from roadpulse.stages.kept_types import forms_by_day, types_of, with_kept_columns
@@ -30,6 +32,16 @@ def kept_names(frame: DataFrame) -> list[str]:
     return [
         field.name for field in frame.schema if isinstance(field.dataType, AtomicType) and not is_our_name(field.name)
     ]
+
+
+def fixes_schema(rows: DataFrame, names: Sequence[str]) -> pa.Schema:
+    """Return the columns of `fixes`, and after them the named columns of the rows.
+
+    Example:
+        fixes_schema(raw, ["occupied"]).field("occupied").type
+    """
+    kept = to_arrow_schema(StructType([rows.schema[name] for name in names]))
+    return pa.schema([*SCHEMAS["fixes"], *(field.with_nullable(True) for field in kept)])
 
 
 def as_struct(names: Sequence[str]) -> Column:
@@ -84,6 +96,18 @@ def value_numbers(batch: pa.RecordBatch) -> Array | None:
     if VALUES not in batch.schema.names:
         return None
     return np.column_stack([values.dictionary_encode("encode").indices for values in batch[VALUES].flatten()])
+
+
+def with_values_of(batch: pa.RecordBatch, rows: pa.Table) -> pa.Table:
+    """Return the rows with a column for each field of the batch's VALUES, if it has those.
+
+    >>> with_values_of(pa.record_batch({VALUES: [{"line": "7"}]}), pa.table({"lon": [8.5]})).to_pylist()
+    [{'lon': 8.5, 'line': '7'}]
+    """
+    if VALUES in batch.schema.names:
+        for name, values in zip(batch[VALUES].type.names, batch[VALUES].flatten(), strict=True):
+            rows = rows.append_column(name, values)
+    return rows
 
 
 def with_values_at_entry(traversals: DataFrame, fixes: DataFrame, names: Sequence[str]) -> DataFrame:

@@ -51,6 +51,15 @@ def types_of(names: Iterable[str], forms: FormsByDay) -> pa.Schema:
     return pa.schema({name: _type_of(_forms_of(name, forms.values())) for name in names})
 
 
+def has_values(name: str, forms: FormsByDay) -> bool:
+    """Whether the column has a value in any row.
+
+    >>> has_values("trip_id", {"1": {"trip_id": {MISSING}}})
+    False
+    """
+    return bool(_forms_of(name, forms.values()))
+
+
 def with_kept_columns(raw: DataFrame, columns: pa.Schema) -> DataFrame:
     """Return the rows with these columns added, from the texts in their column `kept`.
 

@@ -21,12 +21,11 @@ def open_for_live_rows(store: Store) -> Manifest:
 def start_receiving(store: Store, settings: Settings) -> ReadOptions:
     """Open the store for live rows, and have it remember the columns to keep. Returns how messages are read."""
     manifest = open_for_live_rows(store)
-    own_columns = settings.only(["keep", "trip_column"])
-    stored, wanted = (manifest.settings.fill(given) for given in (Settings(), own_columns))
+    stored, wanted = manifest.settings.fill(Settings()), manifest.settings.fill(settings)
     if (stored.keep, stored.trip_column) != (wanted.keep, wanted.trip_column):
         with store.writing(brief=True):
             manifest = store.manifest()
-            manifest.settings.take(own_columns)
+            manifest.settings.take(settings.only(["keep", "trip_column"]))
             store.commit(manifest)
     return message_options(settings, manifest)
 

@@ -40,7 +40,11 @@ def unpacked(columns: pa.Schema) -> list[Column]:
 
 
 def read_packed(texts: Sequence[str], columns: pa.Schema) -> pa.Table:
-    """Return some of the columns that these values of EXTRA hold, without Spark."""
+    """Return some of the columns that these values of EXTRA hold, without Spark.
+
+    >>> read_packed(['{"line": "007", "fare": 2.5}', "{}"], pa.schema({"line": pa.string()})).to_pylist()
+    [{'line': '007'}, {'line': None}]
+    """
     lines = "\n".join(texts).encode()
     whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
     only_these = pyarrow.json.ParseOptions(explicit_schema=columns, unexpected_field_behavior="ignore")

@@ -183,14 +183,14 @@ def assert_same(store, other):
 
 
 @pytest.mark.long
-def test_daily_runs_with_trips_equal_one_run(spark, tiny, either):
+def test_daily_runs_with_trips_equal_one_run(spark, tiny):
     files = daily_logs()
     options = {"map": "map.osm", "sharing": "free-flow", "tour_gap": "180s", "no_report": True, "quiet": True}
     own = {"keep": ["hired", ODD], "trip_column": "trip"}
-    roadpulse.run(files[0], store=either, **options, **own)
-    roadpulse.run(files[1:3], store=either, **options)
-    assert roadpulse.read_table(either, "fixes")[ODD].unique().tolist() == [7]
-    tours = roadpulse.read_table(either, "tours").sort_values(["vehicle_id", "start"])
+    roadpulse.run(files[0], store="daily", **options, **own)
+    roadpulse.run(files[1:3], store="daily", **options)
+    assert roadpulse.read_table("daily", "fixes")[ODD].unique().tolist() == [7]
+    tours = roadpulse.read_table("daily", "tours").sort_values(["vehicle_id", "start"])
     assert list(zip(tours.vehicle_id, tours.trip, tours.drives.map(len), strict=True)) == [
         *[("bus", 4, 1)] * 3,
         ("lorry", 3, 2),
@@ -199,14 +199,14 @@ def test_daily_runs_with_trips_equal_one_run(spark, tiny, either):
         *[("taxi", 5, 1)] * 2,
     ]
     roadpulse.run(files[:3], store="whole", **options, **own)
-    assert_same(either, "whole")
+    assert_same("daily", "whole")
 
-    roadpulse.run(files[3], store=either, **options)
-    passes = roadpulse.read(spark, either, "traversals")
+    roadpulse.run(files[3], store="daily", **options)
+    passes = roadpulse.read(spark, "daily", "traversals")
     assert passes.dtypes[-3:] == [("hired", "bigint"), (ODD, "string"), ("trip", "bigint")]
     assert {row[ODD] for row in passes.collect()} == {"7", "007"}
-    roadpulse.remove(files[3], store=either, quiet=True)
-    assert_same(either, "whole")
+    roadpulse.remove(files[3], store="daily", quiet=True)
+    assert_same("daily", "whole")
 
 
 @pytest.mark.long
@@ -236,15 +236,18 @@ def test_a_column_is_added_corrected_and_dropped(spark, tiny):
 
 
 @pytest.mark.long
-def test_messages_bring_their_values(spark, tiny, either):
-    rows = log(drive((0, 0), (300, 0))).astype({"time": str}).assign(line=["7", None, "8", "8"])
+def test_messages_bring_their_values_and_trips_to_either_store(spark, tiny, either):
+    rows = log(drive((0, 0), (300, 0))).astype({"time": str}).assign(line=["7", "7", None, "8"], **{ODD: "0.1"})
     with opened(either) as store:
-        reader = MessageReader("mqtt", start_receiving(store, Settings(keep="line")))
+        reader = MessageReader("mqtt", start_receiving(store, Settings(keep=[ODD], trip_column="line")))
         store.live.inbox.post(reader.read([Message(rows.to_json(orient="records").encode())]))
     roadpulse.run(map="map.osm", store=either, sharing="free-flow", no_report=True, quiet=True)
-    assert roadpulse.read_table(either, "fixes").sort_values("time").line.tolist() == [7, pd.NA, 8, 8]
+    assert roadpulse.read_table(either, "fixes").sort_values("time").line.tolist() == [7, 7, pd.NA, 8]
     with roadpulse.snapshot(either) as tables:
         assert [len(tables.read_table("traversals", "line", line=line)) for line in (7, 8)] == [1, 0]
+        ((drive_read,),) = tables.read_table("tours").drives
+    assert seconds_of(pd.Series([drive_read["start"], drive_read["end"]])) == [0, 10]
+    assert [(row[ODD], row.line) for row in roadpulse.read(spark, either, "traversals").collect()] == [(0.1, 7)]
 
 
 @pytest.mark.long

@@ -7,6 +7,7 @@ each drive by itself, so the time of a halt between two drives lies on no road.
 
 from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import from_arrow_type
 
 from roadpulse.core.schemas import DRIVES, SCHEMAS
 from roadpulse.spark.columns import column
@@ -36,7 +37,7 @@ def trips_as_tours(fixes: DataFrame, tours: DataFrame, trip_column: str) -> Data
         *(F.max(name).alias(name) for name in ("end", "last_fix")),
         F.sum("fixes").alias("fixes"),
         F.bit_xor("hash").alias("hash"),
-        F.sort_array(F.collect_list(F.struct(*DRIVE_COLUMNS))).alias(DRIVES.name),
+        F.sort_array(F.collect_list(F.struct(*DRIVE_COLUMNS))).cast(from_arrow_type(DRIVES.type)).alias(DRIVES.name),
     )
     # As for any tour, the id follows from all that routing reads of it.
     trips = trips.withColumn("tour_id", F.shiftrightunsigned(F.xxhash64("vehicle_id", "hash", DRIVES.name), 1))

@@ -12,6 +12,7 @@ from google.transit.gtfs_realtime_pb2 import FeedMessage, VehiclePosition
 from roadpulse.readers.chunks import CHUNK_ROWS, BrokenRow, Chunk
 from roadpulse.readers.columns import ColumnChoice, assign
 from roadpulse.readers.documents import open_bytes, read_whole
+from roadpulse.readers.times import LATEST_MS
 
 MOST_REMEMBERED = 1_000_000  # positions; cleaning drops the few repeats that get past
 BATCH_ROWS = CHUNK_ROWS // 10  # a report keeps its whole poll in memory
@@ -40,7 +41,7 @@ def _optional(part: str, name: str, words: Any = None) -> Callable[[Report], Any
 
 COLUMNS: dict[str, Callable[[Report], Any]] = {
     "vehicle_id": lambda report: report.vehicle_id,
-    "timestamp": lambda report: float(report.time_s),
+    "timestamp": lambda report: min(report.time_s, LATEST_MS),  # a garbled one must still fit a signed column
     **{name: _optional("position", name) for name in ("longitude", "latitude", "bearing", "speed", "odometer")},
     **{name: _optional("trip", name) for name in ("route_id", "trip_id", "direction_id", "start_date", "start_time")},
     **{name: _optional("vehicle", name) for name in ("label", "license_plate")},

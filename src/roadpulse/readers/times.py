@@ -57,7 +57,9 @@ class TimeReader:
         if pa.types.is_timestamp(column.type):
             ms = column.cast(pa.timestamp("ms", column.type.tz), safe=False).cast(pa.int64()).fill_null(NO_TIME)
             return Times(ms.to_numpy(), np.full(len(column), column.type.tz is None))
-        if pa.types.is_floating(column.type):
+        # A longer whole number may be a date, as 20240305081500 is.
+        is_short_number = pa.types.is_integer(column.type) and (pc.max(column).as_py() or 0) < LATEST_MS
+        if pa.types.is_floating(column.type) or is_short_number:
             return Times(_epoch_ms(column.to_numpy(zero_copy_only=False).astype(float)), np.zeros(len(column), bool))
 
         text = pc.utf8_trim_whitespace(column.cast(pa.string())).fill_null("")

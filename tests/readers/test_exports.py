@@ -201,7 +201,7 @@ def test_a_feeds_routes_and_trips_can_be_kept(tmp_path):
     on_duty = bus(*EXPECTED[0], trip={"route_id": "007", "trip_id": "t1"}, occupancy_status="FULL")
     (tmp_path / "poll.pb").write_bytes(poll(START_S, on_duty, bus(*EXPECTED[1])).SerializeToString())
     kept = read_files(tmp_path, keep="route_id,trip_id,occupancy_status")["raw"].kept
-    assert [[value for _, value in row] for row in kept] == [["007", "t1", "FULL"], [None, None, None]]
+    assert [[value for _, value in row] for row in kept] == [["007", "t1", "FULL"], ["", "", ""]]
 
 
 def test_traccars_csv(read, tmp_path):

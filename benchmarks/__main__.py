@@ -12,6 +12,7 @@ SECTIONS = {
     "week": "scale.week", "small": "scale.small_run", "growth": "scale.growth", "large-map": "scale.large_map",
     "graphhopper": "production.graphhopper", "writes": "production.writes", "cluster": "production.cluster",
     "day": "daily.one_more_day", "drift": "daily.learned_apart", "kills": "daily.kills",
+    "history": "daily.long_history", "dates": "daily.dates_and_parts",
     "listen": "sensors.listener", "follow": "sensors.follow", "series": "sensors.series_in_folder",
     "series-cassandra": "sensors.series_in_cassandra", "api": "serving.api", "intervals": "intervals.coverage",
     "real": "real_logs.against_peers", "field": "real_logs.field_cases",

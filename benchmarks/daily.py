@@ -1,5 +1,6 @@
 """Day after day: what one more day costs, how far its speeds are from a rebuild's, and kills at random moments."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -16,7 +17,7 @@ from roadpulse.demo import HELSINKI, generate_fleet
 from roadpulse.demo.fleet import DAY
 from roadpulse.storage.folder.store import FolderStore
 
-from harness import DATA, ROADPULSE, print_table, session
+from harness import DATA, ROADPULSE, measure, print_table, session
 
 KILLS, KILLS_IN_A_ROW = 30, 3
 CITY = DATA / "baltimore"
@@ -32,6 +33,51 @@ def one_more_day(_: Namespace, work: Path) -> None:
         store = work / f"store{len(rows)}"
         rows.append([history, f"{history * len(day):,}", _seconds(files[:-1], store), _seconds(files, store)])
     print_table(["Days stored", "Rows stored", "All of them, s", "One more day, s"], rows[1:])
+
+
+def long_history(_: Namespace, work: Path) -> None:
+    """The whole nightly command, with the measures, the page and a version. Each day is the same ten taxis."""
+    day, found = generate_fleet(roadpulse.load_roads(HELSINKI), 10).fixes.to_pandas(), []
+    for history in (3, 300):
+        logs, store = work / f"logs{history}", work / f"store{history}"
+        logs.mkdir()
+        for number in range(history + 1):
+            if number == history:
+                measure([*ROADPULSE, "run", logs, "--map", HELSINKI, "--store", store])
+            day.assign(time=day.time + pd.Timedelta(days=number)).to_parquet(logs / f"{number}.parquet")
+        added = measure([*ROADPULSE, "run", logs, "--store", store])
+        seconds = json.loads((store / "run.json").read_text())["seconds"]
+        found.append([added.seconds, seconds["measure"], seconds["report"], added.driver_gb])
+    rows = zip((3, 300, "Ratio"), np.round([*found, np.divide(*found[::-1])], 2), strict=True)
+    header = ["Days stored", "One more day, s", "Of that, measures", "Page and version", "Driver, GB"]
+    print_table(header, [[days, *figures] for days, figures in rows])
+
+
+def dates_and_parts(_: Namespace, work: Path) -> None:
+    """Questions of a week in which half of the taxis drive each day, beside the stage that measures it in Spark."""
+    day, rng = pd.read_csv(CITY / "fixes_30s.csv.gz", parse_dates=["time"]), np.random.default_rng(1)
+    taxi, names = pd.factorize(day.vehicle_id)
+    for number in range(7):
+        is_hired = (taxi + day.time.dt.minute // 20) % 2
+        moved = day.assign(time=day.time + pd.Timedelta(days=number), hired=is_hired)
+        moved[(rng.random(len(names)) < 0.5)[taxi]].to_parquet(work / f"{number}.parquet")
+    store = work / ".store"
+    _seconds(work, store, keep="hired")
+    rows = [["The measure stage", round(roadpulse.run(store=store, quiet=True)["seconds"]["measure"], 1), "", ""]]
+    roadpulse.speeds(store, split="hired")  # compiles
+    for label, options in (
+        ("`speeds`", {}),
+        ("with `--dates` of one day", {"dates": "2024-03-05"}),
+        ("with `--dates` of four days", {"dates": "2024-03-05..2024-03-08"}),
+        ("with `--split hired`", {"split": "hired"}),
+    ):
+        started = time.monotonic()
+        shown = len(roadpulse.speeds(store, **options))
+        seconds = round(time.monotonic() - started, 1)
+        driven = (roadpulse.speeds(store, min_vehicles=1, **options).vehicles >= 3).sum()
+        rows.append([label, seconds, f"{driven:,}", f"{shown:,}"])
+    print(f"{len(roadpulse.read_table(store, 'traversals', ['segment_id'])):,} traversals\n")
+    print_table(["", "Seconds", "Rows with 3 or more vehicles", "Shown"], rows)
 
 
 def learned_apart(_: Namespace, work: Path) -> None:

@@ -17,6 +17,8 @@ from roadpulse.storage.inbox import InboxBatch
 from roadpulse.storage.opening import open_store
 
 DERIVED = sorted(set(SCHEMAS) - {"raw", "rejects", "sources", "segment_readings", "channel_measures"})
+DUG_UP = "Unioninkatu"  # the busiest street of the demo's town
+FORMULA = "=1+1"
 HOSTILE = '=</script><img src=x onerror="document.title=1"> & {{ 7 }}'
 START = pd.Timestamp("2024-03-05 08:00:00", tz="UTC")
 LISBON = (-9.15, 38.74)

@@ -3,9 +3,12 @@ import os
 import shutil
 import tempfile
 from contextlib import closing
+from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import pandas as pd
 import pytest
 from filelock import FileLock
 from playwright.sync_api import sync_playwright
@@ -14,11 +17,11 @@ import roadpulse
 from roadpulse import cli
 from roadpulse.core.cache import cache_folder
 from roadpulse.core.settings import Settings
-from roadpulse.demo import HELSINKI
+from roadpulse.demo import HELSINKI, Incident, generate_fleet
 from roadpulse.storage.opening import open_store
 
 import without_spark
-from builders import HOSTILE, TOWN, drive, joined, log, read_files, street, to_pandas
+from builders import DUG_UP, FORMULA, HOSTILE, TOWN, drive, joined, log, read_files, street, to_pandas
 from lanes import IS_WAITING_LANE, shared_store
 from servers import CAN_RUN_SERVERS, QUICK_JAVA, QUICK_SPARK, lacking, running
 
@@ -89,6 +92,24 @@ def _build_street_store(folder):
     sketch.ways[2][1]["name"] = HOSTILE
     options = {"channels": "temp:°C:0.5", "sharing": "free-flow", "quiet": True}
     roadpulse.run(folder / "log.csv", map=sketch.save(folder / "map.osm"), store=folder / "store", **options)
+
+
+@pytest.fixture(scope="session")
+def town(request):
+    """The store of 14 taxis from 5 to 7 March. The 6th is a holiday, and on the 7th DUG_UP takes 2.5 times as long.
+    A taxi is `hired` in every other twenty minutes. Its `name` is that of its firm, if it has one."""
+    return shared_store(request, _build_town) / ".store"
+
+
+def _build_town(folder):
+    roads = roadpulse.load_roads(HELSINKI)
+    firms = np.array(["only one van", *[FORMULA] * 5, *["a/b"] * 4, *[None] * 4])
+    for day, incidents in ((5, []), (6, []), (7, [Incident(DUG_UP, 2.5)])):
+        fixes = generate_fleet(roads, 14, pace_s=15, day=date(2024, 3, day), incidents=incidents).fixes.to_pandas()
+        taxi, _ = pd.factorize(fixes.vehicle_id, sort=True)
+        hired = (taxi + fixes.time.dt.minute // 20) % 2
+        fixes.assign(hired=hired, name=firms[taxi]).to_parquet(folder / f"{day}.parquet")
+    roadpulse.run(folder, map=HELSINKI, store=folder / ".store", keep="hired,name", holidays="2024-03-06", quiet=True)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from servers import eventually
 SPARK_FIXTURES = {"spark", "spark_master", "notebook_kernel"}
 # Most tests of these need Spark. The others join them, so that each server starts once.
 SPARK_FIXTURES |= {"opensearch", "elasticsearch"}
-SHARED_STORES = ("street_store", "fleet")
+SHARED_STORES = ("street_store", "fleet", "town")
 BUILD_PATIENCE_S = 900  # the first store waits for Spark's downloads and for the kernels to compile
 IS_WAITING_LANE = pytest.StashKey[bool]()
 

@@ -1,16 +1,14 @@
 """The privacy rule on random fleets, against an exhaustive search for a difference that isolates someone."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from roadpulse.algorithms.measures.sums import PASS
 from roadpulse.algorithms.privacy.anonymity import Sightings, anonymity_of
+from roadpulse.algorithms.privacy.parts import anonymity_of_parts
 from roadpulse.core.periods import DAY_SLOTS, cells_of
-from roadpulse.core.window import Window
-from roadpulse.spark.blobs import to_blocks
 from roadpulse.stages import privacy
 
 from subtraction import isolated
@@ -107,20 +105,75 @@ def test_each_channel_is_rated_by_its_own_vehicles():
     ]
 
 
-def test_the_sums_of_a_comparison_isolate_nobody_beside_the_published_cells():
-    ranges = [Window.between(date(1970, 1, first), date(1970, 1, last), "UTC") for first, last in ((1, 2), (5, 5))]
-    whole_day = next(cell for cell in CELLS if cell.period == "day")
-    fleets = [fleet(seed, passes=60, vehicles=8, days=5) for seed in range(40)]
-    segment_id = np.repeat(np.arange(40), 60)
-    _, vehicle, hours, slot = map(np.concatenate, zip(*fleets, strict=True))
-    blocks = to_blocks(PASS, segment_id, 1, segment_id=segment_id, vehicle=vehicle, bin=60 * hours, slot=slot)
-    revealing = pa.Table.from_batches(privacy._find_revealing(CELLS, whole_day, ranges, 3, [blocks]))["segment_id"]
-    leaking = set()
-    for number, sightings in enumerate(fleets):
-        rows, anonymities = rated(sightings, CELLS)
-        if isolated([*rows[anonymities >= 3], sightings.bin < 48, sightings.bin >= 96], sightings.vehicle, 3):
-            leaking.add(number)
-    assert set() < leaking <= set(revealing.to_pylist()) < set(range(40))
+def parts_of(sightings, kind, seed):
+    """Each pass's part: by its date, by a state that any vehicle may have, or by a line that each vehicle keeps to."""
+    random = np.random.default_rng(seed)
+    day = sightings.bin * 7 // (sightings.bin.max() + 1)
+    return {
+        "dates": np.isin(day, (0, 1, 2, 5)) * 1,
+        "two ranges": np.array([1, 1, 1, 0, 2, 2, 0])[day],
+        "hired": random.choice([1, 2], len(day), p=random.dirichlet([3, 3])),
+        "lines": 1 + sightings.vehicle % 3,
+        "hired on dates": (day < 5) * random.choice([1, 2, 3], len(day), p=[0.5, 0.45, 0.05]),
+    }[kind]
+
+
+def rated_parts(sightings, part, cells, lowest, min_vehicles):
+    """The same as `rated`, for the parts."""
+    found = anonymity_of_parts(sightings, part, cells, anonymity_of(sightings, cells), lowest, min_vehicles)
+    lowered = {(pair, number): anonymity for pair, number, anonymity in found.lowered_bins.tolist()}
+    rows, anonymities = [], []
+    for pair, own in enumerate(part == number for number in np.unique(part[part > 0])):
+        rows += [own & np.isin(sightings.slot, list(cell.slots)) for cell in cells]
+        anonymities += found.of_cells[pair].tolist()
+        for number in np.unique(sightings.bin[own]):
+            rows.append(own & (sightings.bin == number))
+            anonymities.append(lowered.get((pair, number), len(set(sightings.vehicle[rows[-1]]))))
+    is_driven = np.any(rows, axis=1)
+    return np.array(rows)[is_driven], np.array(anonymities)[is_driven]
+
+
+@pytest.mark.parametrize("kind", ["dates", "two ranges", "hired", "lines", "hired on dates"])
+@pytest.mark.parametrize(
+    ("periods", "options"),
+    [
+        (None, {"passes": 40, "vehicles": 10, "hours": (7, 8, 17)}),
+        ({"school": "weekday 7:30-8:30"}, {"passes": 150, "vehicles": 12}),
+        (None, {"passes": 100, "vehicles": 9, "bin_quarters": 8}),
+        (None, {"passes": 1000, "vehicles": 10, "days": 40}),  # drops moves
+    ],
+)
+def test_no_part_isolates_too_few_vehicles_beside_the_whole_and_the_other_parts(kind, periods, options):
+    cells, shown_of_parts = cells_of(periods), 0
+    for seed in range(max(600 // options["passes"], 1)):
+        sightings = fleet(seed, **options)
+        part = parts_of(sightings, kind, seed)
+        rows, anonymities = rated(sightings, cells)
+        lowest = 3 - seed % 2
+        outputs = {least: rated_parts(sightings, part, cells, lowest, least) for least in range(lowest, 5)}
+        for least in outputs:
+            # Beside them stand the outputs of every higher --min-vehicles.
+            shown = [own[ratings >= higher] for higher, (own, ratings) in outputs.items() if higher >= least]
+            every_row = np.unique(np.vstack([rows[anonymities >= least], *shown]), axis=0)
+            assert isolated(every_row, sightings.vehicle, least) is None, (seed, least)
+        shown_of_parts += (outputs[3][1] >= 3).sum()
+    assert shown_of_parts
+
+
+def test_a_part_that_is_the_whole_shows_what_the_whole_does():
+    for seed in range(10):
+        sightings = fleet(seed, passes=60, vehicles=9)
+        _, of_part = rated_parts(sightings, np.ones(60, int), CELLS, 3, 3)
+        assert (of_part >= 3).tolist() == (rated(sightings, CELLS)[1] >= 3).tolist()
+
+
+def test_on_a_busy_road_both_parts_keep_every_hour_although_each_bin_is_too_thin_to_split():
+    day, hour, seat = (values.ravel() for values in np.mgrid[:28, :24, :4])
+    vehicle = (7 * day + 11 * hour + seat) % 40
+    slot = 4 * hour + DAY_SLOTS * np.isin(day % 7, (2, 3))
+    sightings = Sightings(np.zeros(len(day), int), vehicle, 24 * day + hour, slot)
+    found = anonymity_of_parts(sightings, 1 + seat % 2, CELLS, anonymity_of(sightings, CELLS), 3, 3)
+    assert found.of_cells.min() == 3
 
 
 def test_where_every_bin_has_enough_vehicles_nothing_is_withheld():

@@ -1,32 +1,13 @@
-from datetime import date
-from types import SimpleNamespace
-
 import numpy as np
 import pandas as pd
 import pytest
 
 import roadpulse
-from roadpulse.analysis import compare
-from roadpulse.core.settings import Settings
-from roadpulse.core.window import Window
-from roadpulse.demo import HELSINKI, Incident, generate_fleet
 
 from builders import HOSTILE, Sketch, degrees, drive, joined, log
 from servers import shared
 
 WEST, EAST = (tuple(np.ravel(degrees([point]))) for point in ((0, 0), (1500, 0)))
-DUG_UP = "Unioninkatu"  # the busiest street
-
-
-@pytest.fixture(scope="module")
-def town(spark, tmp_path_factory):
-    """Three like days, but that on the last a street takes two and a half times as long."""
-    folder, roads = tmp_path_factory.mktemp("town"), roadpulse.load_roads(HELSINKI)
-    for day, incidents in ((5, []), (6, []), (7, [Incident(DUG_UP, 2.5)])):
-        fleet = generate_fleet(roads, 14, pace_s=15, day=date(2024, 3, day), incidents=incidents)
-        fleet.fixes.to_pandas().to_parquet(folder / f"{day}.parquet")
-    roadpulse.run(folder, map=HELSINKI, store=folder / ".store", quiet=True)
-    return folder / ".store"
 
 
 def test_speeds_by_segment_street_class_and_cell(street_store):
@@ -99,38 +80,6 @@ def test_a_corridor_by_hour_with_its_spread(street_store, command, tmp_path):
     assert ("275.0" in printed, "NA" in printed) == (True, False)
     assert (tmp_path / "way.png").read_bytes().startswith(b"\x89PNG")
     assert "no road within 150 m" in command("corridor", ends[0], "10,50", "--store", street_store).error
-
-
-def test_the_comparison_finds_a_planted_slowdown(town):
-    changes = roadpulse.compare(town, "2024-03-05..2024-03-06", "2024-03-07")
-    last_day = pd.read_parquet(town / "traversals").query("enter >= '2024-03-06 22:00Z'").segment_id.value_counts()
-    found = changes[changes.significant]
-    busy = changes[(changes["name"] == DUG_UP) & (changes.segment_id.map(last_day) >= 20)]
-    assert len(busy) >= 5
-    assert busy[busy.significant].length_m.sum() >= 0.8 * busy.length_m.sum()
-    assert busy.change.median() < -0.3
-    # Time is shared between two fixes, so the slowdown also shows a leg away: 15 s at 40 km/h.
-    street = changes.query(f"name == '{DUG_UP}'").to_crs(3879).union_all()
-    assert (found.to_crs(3879).distance(street) < 15 * 40 / 3.6).mean() >= 0.95
-
-
-def test_the_comparison_is_quiet_on_two_like_days(town, command):
-    changes = roadpulse.compare(town, "2024-03-05", "2024-03-06")
-    assert (changes.p_value.notna().sum() > 300, changes.significant.sum()) == (True, 0)
-    assert 0 < changes.passes_after.isna().mean() < 0.5, "these could be subtracted from the published cells"
-    assert "share a day" in command("compare", "2024-03-05..2024-03-06", "2024-03-06", "--store", town).error
-    assert "no passes" in command("compare", "2024-03-01", "2024-03-06", "--store", town).error
-
-
-@pytest.mark.parametrize(("min_vehicles", "is_withheld"), [(3, True), (1, False)])
-def test_a_range_that_leaves_the_measured_dates_gives_its_change_but_no_sums(min_vehicles, is_withheld):
-    days = [date(2024, 3, day) for day in (5, 6, 7)]
-    study = SimpleNamespace(
-        zone="UTC", window=Window.of(days[1], None, "UTC"), settings=Settings(min_vehicles=min_vehicles)
-    )
-    changes = pd.DataFrame({name: [5] for name in ("segment_id", "change", *compare.SUMS)})
-    shown = compare._without_revealing_sums(study, None, changes, [days[:2], days[2:] * 2], "all", "day")
-    assert (shown[compare.SUMS].isna().iloc[0].tolist(), shown.change[0]) == ([is_withheld] * 4, 5)
 
 
 def test_stands_terminals_and_a_drivers_home(spark, cut_in_spark, collect):

@@ -12,9 +12,9 @@ import shapely
 import roadpulse
 from roadpulse.analysis.coverage import coverage
 from roadpulse.analysis.study import open_study
+from roadpulse.core.dates import ALL_DATES, parse_date_list
 from roadpulse.core.days import day_of
 from roadpulse.core.settings import Settings
-from roadpulse.core.window import Window
 from roadpulse.publish.page_data import page_data
 from roadpulse.publish.page_density import density_arrays
 from roadpulse.publish.page_encoding import FIRST_SPEED, SPEED_OF_CODE, speed_codes
@@ -41,13 +41,13 @@ def test_a_speeds_code_rounds_as_the_speed_does(km_each):
 
 def test_the_page_is_the_same_whether_a_withheld_cell_was_driven_or_not(study, monkeypatch):
     values, arrays = page_data(study)
-    read_small = study.store.tables.read_small
+    read = study.read
 
     def without_lone_vehicles(table, *arguments, **wanted):
-        rows = read_small(table, *arguments, **wanted)
+        rows = read(table, *arguments, **wanted)
         return rows.filter(pc.field("vehicles") >= 3) if table.endswith("measures") else rows
 
-    monkeypatch.setattr(study.store.tables, "read_small", without_lone_vehicles)
+    monkeypatch.setattr(study, "read", without_lone_vehicles)
     other_values, other_arrays = page_data(study)
     assert (values.withheld.withheld_cells, other_values.withheld.withheld_cells) == (6, 0)
     assert replace(values, withheld=None) == replace(other_values, withheld=None)
@@ -87,9 +87,9 @@ def test_a_road_number_is_one_street_whatever_its_names_and_spellings(tmp_path):
 
 def test_coverage_leaves_out_the_days_that_were_not_measured(study):
     assert (coverage(study).dates, coverage(study).vehicles) == ([TUESDAY, SATURDAY], 5)
-    study.window = Window.between(SATURDAY, SATURDAY, study.zone)
+    study.dates = parse_date_list(SATURDAY)
     assert (coverage(study).dates, coverage(study).vehicles) == ([SATURDAY], 3)
-    study.window = None
+    study.dates = ALL_DATES
     study.manifest.stages.measure.stale_days = {day_of(SATURDAY)}
     assert (coverage(study).dates, coverage(study).has_stale_days) == ([TUESDAY], True)
 

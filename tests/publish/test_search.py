@@ -267,8 +267,10 @@ def test_mistakes_are_named(fleet, command, opensearch, elasticsearch):
     assert "does not answer" in error(f"http://127.0.0.1:{free_ports(1)[0]}")
 
 
-def test_readings_on_roads_have_an_index_of_their_own(export, opensearch, street_store):
-    assert export(opensearch, store=street_store, index="warm")["readings"] == 9
+@pytest.mark.parametrize(("dates", "bins"), [(None, 9), ("2024-03-09", 3)])
+def test_readings_on_roads_have_an_index_of_their_own(export, opensearch, street_store, dates, bins):
+    summary = export(opensearch, store=street_store, index="warm", dates=dates)
+    assert (summary["readings"], summary["points"], summary["lines"]) == (bins, bins, bins + 3)
     found = ask(opensearch, "warm-readings/_search")["hits"]["hits"]
     assert {tuple(hit["_source"][name] for name in ("channel", "unit", "mean", "min", "max")) for hit in found} == {
         ("temp", "°C", 21, 20, 22)

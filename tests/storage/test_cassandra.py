@@ -61,7 +61,8 @@ def test_the_two_stores_give_the_same_tables(spark, both):
     folder, keyspace = both
     assert_same_tables(*map(in_store, both), [*DERIVED, "rejects", "sources"])
     assert_same_tables(*(reader(spark, store) for store in both), ["raw", "traversals"])
-    pd.testing.assert_frame_equal(*(roadpulse.bottlenecks(store) for store in both))
+    for dates in (None, "2024-03-06"):
+        pd.testing.assert_frame_equal(*(roadpulse.bottlenecks(store, dates=dates) for store in both))
     tours, raw = reader(spark, keyspace)("tours"), reader(spark, keyspace)("raw")
     assert ((tours.start < MIDNIGHT) & (tours.end > MIDNIGHT)).any()
     assert raw.groupby(["vehicle_id", "time"]).lon.nunique().max() == 2

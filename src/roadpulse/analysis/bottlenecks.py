@@ -82,9 +82,9 @@ def _why_none(study: Study, days: str, period: str, public: pd.DataFrame) -> str
         return why_no_speeds(study, days, [period])
     if (public.delay_s > 0).any():
         return "No road slowed its traffic by a second or more for each pass."
-    delays = study.store.tables.read_small("measures", ["delay_s"], days=[days], period=[period]).to_pandas().delay_s
+    delays = study.read("measures", ["delay_s"], days=[days], period=[period]).to_pandas().delay_s
     if (delays > 0).any():
-        return too_few_vehicles(study.settings.min_vehicles, "No road with a delay was driven")
+        return too_few_vehicles(study, "No road with a delay was driven")
     if delays.isna().all():
         return (
             f"No road has the {LEAST_FREE_FLOW_PASSES} passes that a free-flow speed needs, so no delay is known. "

@@ -4,25 +4,18 @@ Each hour of the day is compared with the same hour, and the hours' paces are av
 sides. The change gets a t-test, and the Benjamini-Hochberg procedure bounds the false discoveries among all segments.
 """
 
-from datetime import date, timedelta
-
 import geopandas as gpd
 import numpy as np
 import pandas as pd
-from pyspark.sql import SparkSession
-from pyspark.sql import functions as F
 from scipy import stats
 
 from roadpulse.algorithms.measures.formulas import interpolation_scale
 from roadpulse.analysis.empty import too_few_vehicles, with_reason
+from roadpulse.analysis.selection import Selection, open_division
 from roadpulse.analysis.study import Study
+from roadpulse.core.dates import ALL_DATES, Dates
 from roadpulse.core.errors import SettingsError, StoreError
-from roadpulse.core.periods import HOUR_NAMES, WHOLE_DAY, Cell
-from roadpulse.core.stages import PIVOT
-from roadpulse.core.window import Window
-from roadpulse.spark.session import start_spark, to_pandas
-from roadpulse.stages.pivot import MeasureOptions, sum_passes
-from roadpulse.stages.privacy import revealing_segments
+from roadpulse.core.periods import HOUR_NAMES, WHOLE_DAY
 
 FALSE_DISCOVERY_RATE = 0.05
 LEAST_CHANGE = 0.05  # a smaller one is never called significant
@@ -36,51 +29,46 @@ LEAST_SEGMENTS = 50  # from which the scatter of all changes tells how days diff
 
 INTERPOLATED_BY = ["leg_s", "time_s", "distance_m", "passes"]
 SUMS = ["passes_before", "passes_after", "speed_kmh_before", "speed_kmh_after"]
+COMPARED = ["segment_id", "period", "vehicles", "anonymity", "speed_kmh", "variation", *INTERPOLATED_BY]
 
-Dates = tuple[date, date]
 
-
-def compare(study: Study, before: Dates, after: Dates, days: str, period: str) -> gpd.GeoDataFrame:
-    """Each segment's change of speed between two ranges of local days, the significant slowdowns first."""
+def compare(study: Study, before: Dates, after: Dates, days: str, period: str, selection: Selection) -> pd.DataFrame:
+    """Each segment's change of speed between two sets of local days, the significant slowdowns first."""
     study.check_period(days, period)
-    if before[0] <= after[1] and after[0] <= before[1]:
+    sides = [dates & (selection.dates or ALL_DATES) for dates in (before, after)]
+    if not all(dates.ranges for dates in sides):
+        raise SettingsError("--dates leaves one of the two ranges without a day.")
+    if (sides[0] & sides[1]).ranges:
         raise SettingsError("The two ranges share a day, and a pass cannot be on both sides.")
-    spark = start_spark(study.settings.spark, cassandra=study.store.needs_connector)
     # Each hour is compared with the same hour, or a range with more night in it would seem faster.
     strata = HOUR_NAMES if period == WHOLE_DAY else [period]
-    old, new = [_measure(study, spark, dates, days, [*strata, period]) for dates in (before, after)]
-    changes = study.on_roads(judge_changes(old, new, period, strata, study.settings.min_vehicles)).sort_values(
+    answers = []
+    driven: set[Dates] = set()
+    with open_division(study, sides, selection.split) as parts:
+        for both in parts.studies:
+            old, new = (part.read("measures", COMPARED, days=[days], period=[*strata, period]) for part in both)
+            driven.update(dates for dates, rows in zip(sides, (old, new), strict=True) if len(rows))
+            answers.append(_changes(study, old.to_pandas(), new.to_pandas(), period, strata))
+        if undriven := [dates for dates in sides if dates not in driven]:
+            raise StoreError(f"{study.store.name} has no passes in that period on {undriven[0]}.")
+        return parts.joined(answers)
+
+
+def _changes(study: Study, old: pd.DataFrame, new: pd.DataFrame, period: str, strata: list[str]) -> gpd.GeoDataFrame:
+    least = study.settings.min_vehicles
+    changes = study.on_roads(judge_changes(old, new, period, strata, least)).sort_values(
         ["significant", "change", "segment_id"], ascending=[False, True, True], ignore_index=True
     )
+    # The ranges' passes and speeds could be subtracted from published cells. A ratio of two paces cannot.
+    withheld = pd.concat([rows[(rows.period == period) & (rows.anonymity < least)] for rows in (old, new)])
+    is_withheld = changes.segment_id.isin(withheld.segment_id)
+    changes = changes.astype({"passes_before": "Int64", "passes_after": "Int64"})
+    changes = changes.assign(**{name: changes[name].mask(is_withheld) for name in SUMS})
     if not changes.empty:
-        return _without_revealing_sums(study, spark, changes, [before, after], days, period)
+        return changes
     if judge_changes(old, new, period, strata, least=1).empty:
         return with_reason(changes, "No road was driven at the same time of day in both ranges.")
-    return with_reason(changes, too_few_vehicles(study.settings.min_vehicles, when="in both ranges"))
-
-
-def _without_revealing_sums(
-    study: Study, spark: SparkSession, changes: gpd.GeoDataFrame, ranges: list[Dates], days: str, period: str
-) -> gpd.GeoDataFrame:
-    """The ranges' passes and speeds could be subtracted from published cells. A ratio of two paces cannot."""
-    windows = [Window.between(*dates, study.zone) for dates in ranges]
-    measured = study.window
-    # The rule is checked on the measured passes alone, so it cannot vouch for sums that hold others too.
-    is_unchecked = measured and any(window.start < measured.start or window.end > measured.end for window in windows)
-    is_revealing = pd.Series(study.settings.min_vehicles > 1, changes.index)
-    if study.settings.min_vehicles > 1 and not is_unchecked:
-        bin_minutes = study.manifest.require(PIVOT).parameters.bin_width // timedelta(minutes=1)
-        revealing = revealing_segments(
-            study.store.tables.read_window(spark, "traversals", study.window),
-            study.clock._replace(bin_minutes=bin_minutes),
-            study.cells,
-            Cell(days, period, study.slots_of(days, period)),
-            windows,
-            study.settings.min_vehicles,
-        )
-        is_revealing = changes.segment_id.isin(to_pandas(revealing).segment_id)
-    changes = changes.astype({"passes_before": "Int64", "passes_after": "Int64"})
-    return changes.assign(**{name: changes[name].mask(is_revealing) for name in SUMS})
+    return with_reason(changes, too_few_vehicles(study, when="in both ranges"))
 
 
 def judge_changes(
@@ -153,17 +141,3 @@ def _interpolation_variance(whole: pd.DataFrame) -> pd.Series:
         for side in ("before", "after")
     )
     return before**2 + after**2 - 2 * INTERPOLATION_CORRELATION * before * after
-
-
-def _measure(study: Study, spark: SparkSession, dates: Dates, days: str, periods: list[str]) -> pd.DataFrame:
-    traversals = study.store.tables.read_window(spark, "traversals", Window.between(*dates, study.zone))
-    measuring = MeasureOptions.of(study.measured_with.periods, f"p85:{WHOLE_DAY}", None)
-    summed = sum_passes(traversals, study.clock, measuring, bins=False)
-    try:
-        rows = summed.table("measures").where((F.col("days") == days) & F.col("period").isin(periods))
-        found = to_pandas(rows.select("segment_id", "period", "vehicles", "speed_kmh", "variation", *INTERPOLATED_BY))
-    finally:
-        summed.release()
-    if found.empty:
-        raise StoreError(f"{study.store.name} has no passes in that period from {dates[0]} to {dates[1]}.")
-    return found

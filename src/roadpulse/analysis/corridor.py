@@ -1,6 +1,5 @@
 """Travel time between two points, by the hour of departure."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import geopandas as gpd
@@ -10,6 +9,7 @@ import pandas as pd
 from roadpulse.algorithms.matching.journeys import Planner, Point
 from roadpulse.algorithms.measures.formulas import speed_kmh
 from roadpulse.analysis.empty import too_few_vehicles, with_reason
+from roadpulse.analysis.selection import Selection, open_parts
 from roadpulse.analysis.study import Study
 from roadpulse.core.compiled import Array
 from roadpulse.core.days import milliseconds
@@ -21,10 +21,11 @@ if TYPE_CHECKING:
 
 LEAST_COVERED = 0.5  # the share of the route that must have been driven, for an hour or a trip to count
 SPREAD = {"p15_s": 0.15, "p50_s": 0.5, "p85_s": 0.85, "p95_s": 0.95}
+NO_SPREAD = pd.DataFrame(index=range(0), columns=[*SPREAD, "trips"], dtype=float).astype({"trips": "Int64"})
 
 
 class Corridor(NamedTuple):
-    """A route and its travel times."""
+    """A route and its travel times. With --split, both tables begin with that column and repeat for each value."""
 
     hours: pd.DataFrame  # a row for each hour of departure
     route: gpd.GeoDataFrame  # its segments in order, with `from_m`, `to_m` and each hour's km/h
@@ -36,37 +37,46 @@ class Corridor(NamedTuple):
         return draw_corridor(self.hours, self.route)
 
 
-def corridor(study: Study, origin: Point, destination: Point, days: str) -> Corridor:
-    """The quickest route between two points on the observed speeds, and its travel time at each hour."""
-    found = _find_corridor(study, origin, destination, days)
-    if _has_times(found):
-        return found
-    return found._replace(hours=with_reason(found.hours, _why_no_times(study, origin, destination, days)))
+def corridor(study: Study, origin: Point, destination: Point, days: str, selection: Selection) -> Corridor:
+    """The quickest route between two points on the observed speeds, and its travel time at each hour.
+
+    The route is that of the whole store, so that the times of any dates and parts can be compared.
+    """
+    steps = _plan(study, origin, destination, days)
+    with open_parts(study, selection, steps.segment_id.tolist()) as parts:
+        found = [_find_corridor(part, steps, days) for (part,) in parts.studies]
+        for (part,), own in zip(parts.studies, found, strict=True):
+            if not _has_times(own):
+                # The route itself depends on the known speeds, so the whole is asked again from the start.
+                own_steps = steps if part.is_part else _plan(part.unrestricted(), origin, destination, days)
+                reason = _why_no_times(part, own_steps, days)
+                with_reason(own.hours, reason)
+                with_reason(own.route, reason)
+        return Corridor(parts.joined([own.hours for own in found]), parts.joined([own.route for own in found]))
 
 
 def _has_times(found: Corridor) -> bool:
     return bool(found.hours.travel_time_s.notna().any())
 
 
-def _why_no_times(study: Study, origin: Point, destination: Point, days: str) -> str:
-    """The question is asked again with nothing withheld, since the route itself depends on the known speeds."""
-    least = study.settings.min_vehicles
-    unrestricted = Study(study.store, study.manifest, replace(study.settings, min_vehicles=1))
-    if least > 1 and _has_times(_find_corridor(unrestricted, origin, destination, days)):
-        return too_few_vehicles(least, "Less than half of this route was driven", "in any one hour")
+def _why_no_times(study: Study, steps: pd.DataFrame, days: str) -> str:
+    if study.settings.min_vehicles > 1 and _has_times(_find_corridor(study.unrestricted(), steps, days)):
+        return too_few_vehicles(study, "Less than half of this route was driven", "in any one hour")
     on_days = "" if days == ALL_DAYS else f" on {days}s"
     return f"The fleet drove less than half of this route in any one hour{on_days}, so it has no travel time."
 
 
-def _find_corridor(study: Study, origin: Point, destination: Point, days: str) -> Corridor:
-    steps = _plan(study, origin, destination, days)
+def _find_corridor(study: Study, steps: pd.DataFrame, days: str) -> Corridor:
     ids = steps.segment_id.to_numpy()
     metres = steps.metres.to_numpy()
     cells = study.measures(days, HOUR_NAMES, segment_id=ids.tolist())
     kmh = cells.pivot(index="segment_id", columns="period", values="speed_kmh").reindex(ids, columns=HOUR_NAMES)
     seconds_by_hour = 3.6 * metres[:, None] / kmh.where(kmh > 0).to_numpy(float)
     hours = pd.DataFrame([_drive(hour, seconds_by_hour, steps.usual_s.to_numpy(), metres) for hour in range(24)])
-    hours = hours.join(_percentiles(study, days, steps), on="hour")
+    # Where the rule withholds a part's speeds, its trips could be subtracted from the whole's too.
+    shown_hours = hours.hour[hours.travel_time_s.notna()] if study.is_part else hours.hour
+    spread = _percentiles(study, days, steps) if len(shown_hours) else NO_SPREAD
+    hours = hours.join(spread[spread.index.isin(shown_hours)], on="hour")
 
     route = study.segments.loc[ids, ["name", "geometry"]].assign(from_m=metres.cumsum() - metres, to_m=metres.cumsum())
     route = route.assign(**{hour: kmh[hour].to_numpy() for hour in HOUR_NAMES})
@@ -110,8 +120,7 @@ def _percentiles(study: Study, days: str, steps: pd.DataFrame) -> pd.DataFrame:
     """Percentiles do not add up along a route, so they are taken from the trips that drove at least half of it."""
     trips = _trips(study, steps)
     trips = trips[(trips.used_m >= LEAST_COVERED * steps.metres.sum()) & (trips.usual_s > 0)]
-    if window := study.window:
-        trips = trips[trips.left_ms.between(1000 * window.start.timestamp(), 1000 * window.end.timestamp())]
+    trips = trips[study.dates.hold(trips.left_ms.to_numpy(), study.zone)]
 
     _, slot = study.clock.bin_and_slot(trips.left_ms.to_numpy())
     whole_route_s = trips.taken_s / trips.usual_s * steps.usual_s.sum()
@@ -129,7 +138,7 @@ def _trips(study: Study, steps: pd.DataFrame) -> pd.DataFrame:
     `left_ms` is when the trip would have left the route's origin, at the usual speeds.
     """
     columns = ["vehicle_id", "tour_id", "segment_id", "enter", "exit", "distance_m", "timed"]
-    table = study.store.tables.read_small("traversals", columns, segment_id=steps.segment_id.tolist())
+    table = study.read("traversals", columns, segment_id=steps.segment_id.tolist())
     table = table.filter(table["timed"].fill_null(True))
     passes = table.drop_columns(["enter", "exit", "timed"]).to_pandas()
     passes = passes.assign(enter=milliseconds(table["enter"]), exit=milliseconds(table["exit"]))

@@ -9,6 +9,7 @@ import pandas as pd
 from roadpulse.analysis.study import Study
 from roadpulse.core.days import days_in
 from roadpulse.core.stages import MEASURE, PIVOT, ROUTE, AnyStage
+from roadpulse.spark.batches import rebatch
 
 
 @dataclass(frozen=True)
@@ -21,19 +22,18 @@ class Coverage:
 
 
 def coverage(study: Study) -> Coverage:
-    """The coverage of the measures, within the --from and --to dates that they were made with."""
+    """The coverage of the measures, on the dates of the study."""
     stages: list[AnyStage] = [ROUTE, PIVOT, MEASURE]
     stale_days = [day for stage in stages for day in study.manifest.require(stage).stale_days]
     vehicles: set[str] = set()
     dates: set[date] = set()
-    for batch in study.store.tables.scan("tours", ["vehicle_id", "start", "end", "first_fix"]):
+    for batch in rebatch(study.store.tables.scan("tours", ["vehicle_id", "start", "end", "first_fix"]), last_cut=len):
         tours = batch.filter(~np.isin(days_in(batch["first_fix"]), stale_days)).to_pandas()
-        start, end = tours["start"], tours["end"]
-        if window := study.window:
-            tours = tours[(end >= window.start) & (start < window.end)]
-            start = tours["start"].clip(lower=window.start)
-            end = tours["end"].clip(upper=window.end - timedelta(milliseconds=1))
-        vehicles.update(tours.vehicle_id.unique())
-        local_times = pd.concat([start, end]).dt.tz_convert(study.zone).dt.tz_localize(None)
-        dates.update(local_times.dt.normalize().drop_duplicates().dt.date)
+        for window in study.dates.windows(study.zone):
+            own = tours[(tours["end"] >= window.start) & (tours["start"] < window.end)]
+            start = own["start"].clip(lower=window.start)
+            end = own["end"].clip(upper=window.end - timedelta(milliseconds=1))
+            vehicles.update(own.vehicle_id.unique())
+            local_times = pd.concat([start, end]).dt.tz_convert(study.zone).dt.tz_localize(None)
+            dates.update(local_times.dt.normalize().drop_duplicates().dt.date)
     return Coverage(sorted(dates), len(vehicles), bool(stale_days))

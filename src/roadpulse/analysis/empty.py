@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from roadpulse.analysis.study import Study
+from roadpulse.core.dates import ALL_DATES
 from roadpulse.core.errors import EmptyAnswerWarning
 from roadpulse.core.periods import ALL_DAYS, WHOLE_DAY
 
@@ -29,9 +30,11 @@ def warn_if_empty(reason: str | None) -> None:
         warnings.warn(reason, EmptyAnswerWarning, stacklevel=3)
 
 
-def too_few_vehicles(min_vehicles: int, what: str = "No road was driven", when: str = "") -> str:
+def too_few_vehicles(study: Study, what: str = "No road was driven", when: str = "") -> str:
     """The sentences for an answer that --min-vehicles has emptied."""
-    finding = f"{what} by {min_vehicles} or more vehicles {when}".rstrip()
+    finding = f"{what} by {study.settings.min_vehicles} or more vehicles {when}".rstrip()
+    if study.is_part:
+        finding += ", except where a subtraction would isolate fewer"
     return f"{finding}, so the speeds are withheld. --min-vehicles 1 shows your own data."
 
 
@@ -39,16 +42,18 @@ def why_no_speeds(study: Study, days: str, periods: Sequence[str]) -> str:
     """Why those periods have no published speed: too few vehicles, or none at all."""
     when = _describe_time(days, periods)
     if _was_driven(study, days, periods):
-        return too_few_vehicles(study.settings.min_vehicles, when=when)
+        return too_few_vehicles(study, when=when)
     if _was_driven(study, ALL_DAYS, [WHOLE_DAY]):
         return f"No vehicle drove {when}."
-    if study.window:
+    if study.is_part:
+        return "No vehicle drove on a road of the map on those dates."
+    if study.dates != ALL_DATES:
         return "No vehicle drove on a road of the map between the --from and --to dates of the measures."
     return "No vehicle drove on a road of the map."
 
 
 def _was_driven(study: Study, days: str, periods: Sequence[str]) -> bool:
-    return any(len(batch) for batch in study.store.tables.scan("measures", ["vehicles"], days=[days], period=periods))
+    return any(len(batch) for batch in study.scan("measures", ["vehicles"], days=[days], period=periods))
 
 
 def _describe_time(days: str, periods: Sequence[str]) -> str:

@@ -2,19 +2,36 @@
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 
+from roadpulse.core.errors import SettingsError
 from roadpulse.core.periods import HOUR_NAMES
 
+MOST_PANELS = 12
 LEAST_NAMED_SHARE = 0.06  # of the route; a shorter street has no room for its name
 
 
 def draw_corridor(hours: pd.DataFrame, route: pd.DataFrame) -> Figure:
-    """A corridor's speed by place and hour, above its travel time in minutes."""
-    figure = Figure(figsize=(10, 7), layout="constrained")
+    """A corridor's speed by place and hour, above its travel time in minutes. With --split, there is one a value."""
+    is_split = hours.columns[0] != "hour"
+    count = len(hours) // len(HOUR_NAMES)
+    if count > MOST_PANELS:
+        raise SettingsError(f"A picture shows at most {MOST_PANELS} values of --split, and this route has {count}.")
+    figure = Figure(figsize=(10, 7 * max(count, 1)), layout="constrained")
+    fastest_kmh = np.nanmax(route[HOUR_NAMES].to_numpy(float), initial=1)  # all panels share one scale
+    for number, panel in enumerate(figure.subfigures(max(count, 1), squeeze=False)[:count, 0]):
+        own_hours, own_route = (rows.iloc[np.array_split(range(len(rows)), count)[number]] for rows in (hours, route))
+        _draw_panel(panel, own_hours, own_route, fastest_kmh)
+        if is_split:
+            panel.suptitle(f"{hours.columns[0]}: {own_hours.iloc[0, 0]}", parse_math=False)
+    return figure
+
+
+def _draw_panel(figure: SubFigure, hours: pd.DataFrame, route: pd.DataFrame, fastest_kmh: float) -> None:
     along, total = figure.subplots(2, sharex=True, height_ratios=(2, 1))
     edges_km = np.append(route.from_m, route.to_m.iloc[-1]) / 1000
-    mesh = along.pcolormesh(np.arange(25), edges_km, route[HOUR_NAMES].to_numpy(float), cmap="RdYlBu", vmin=0)
+    kmh = route[HOUR_NAMES].to_numpy(float)
+    mesh = along.pcolormesh(np.arange(25), edges_km, kmh, cmap="RdYlBu", vmin=0, vmax=fastest_kmh)
     figure.colorbar(mesh, ax=along, label="km/h", location="top", shrink=0.5, aspect=40)
     along.set(ylabel="km from the start", facecolor="#eeeeee")
 
@@ -35,4 +52,3 @@ def draw_corridor(hours: pd.DataFrame, route: pd.DataFrame) -> Figure:
     total.plot(middle, hours.travel_time_s / 60, "o-", color="#313695", label="mean")
     total.set(xlabel="Hour of departure", ylabel="Minutes", xlim=(0, 24), xticks=range(0, 25, 3), ylim=(0, None))
     total.legend(frameon=False)
-    return figure

@@ -2,9 +2,19 @@
 
 import geopandas as gpd
 
+from roadpulse.algorithms.places import LEAST_STOPS, LEAST_VEHICLES
 from roadpulse.analysis.empty import with_reason
+from roadpulse.analysis.selection import Selection, open_dates
 from roadpulse.analysis.study import Study
-from roadpulse.stages.places import LEAST_STOPS, LEAST_VEHICLES
+from roadpulse.core.errors import SettingsError
+
+
+def selected_places(study: Study, selection: Selection) -> gpd.GeoDataFrame:
+    """The places on the selection's dates."""
+    if selection.split is not None:
+        raise SettingsError("--split: places are found from the stops, and those have no kept columns.")
+    with open_dates(study, selection.dates) as chosen:
+        return places(chosen)
 
 
 def places(study: Study) -> gpd.GeoDataFrame:
@@ -15,7 +25,7 @@ def places(study: Study) -> gpd.GeoDataFrame:
 
 
 def _why_no_places(study: Study) -> str:
-    if len(study.store.tables.read_small("places", ["vehicles"])):
+    if len(study.read("places", ["vehicles"])):
         return (
             f"No place was used by {study.settings.min_vehicles} or more vehicles, so all are withheld. "
             "--min-vehicles 1 shows your own data."

@@ -3,10 +3,8 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from roadpulse.core.schemas import NO_CHANNEL, SCHEMAS
-from roadpulse.storage.base import TableStore
+from roadpulse.core.schemas import SCHEMAS
 
-BIN_KEYS = ["segment_id", "bin_start"]
 RATINGS = ("anonymity", "free_flow_vehicles")  # they decide what is shown, and are not shown themselves
 FROM_FREE_FLOW = ("free_flow_kmh", "delay_s", "travel_time_index", "planning_time_index")
 
@@ -29,7 +27,7 @@ def anonymities(rows: pa.Table) -> pa.ChunkedArray:
 
 
 def is_public(rows: pa.Table, min_vehicles: int) -> pa.ChunkedArray:
-    """Return whether each row may be shown. For rows of `segment_times`, use `PublicBins`."""
+    """Return whether each row may be shown. For rows of `segment_times`, see `bins.py`."""
     return pc.greater_equal(anonymities(rows), min_vehicles)
 
 
@@ -40,20 +38,3 @@ def public_columns(rows: pa.Table, min_vehicles: int) -> pa.Table:
         is_private = pc.less(rows["free_flow_vehicles"], min_vehicles).fill_null(False)
         columns |= {name: pc.if_else(is_private, None, columns[name]) for name in FROM_FREE_FLOW if name in columns}
     return pa.table(columns)
-
-
-class PublicBins:
-    """Picks the rows of `segment_times` that may be shown."""
-
-    def __init__(self, tables: TableStore, min_vehicles: int) -> None:
-        self.min_vehicles = min_vehicles
-        lowered = tables.scan("bin_anonymity", channel=[NO_CHANNEL]) if tables.has("bin_anonymity") else []
-        withheld = (batch.filter(pc.field("anonymity") < min_vehicles) for batch in lowered)
-        keys = pa.Table.from_batches(withheld, SCHEMAS["bin_anonymity"]).select(BIN_KEYS)
-        self.withheld = keys.to_pandas().set_index(BIN_KEYS).index
-
-    def filter(self, bins: pa.RecordBatch) -> pa.RecordBatch:
-        """Return the public rows, in their order."""
-        bins = bins.filter(pc.field("vehicles") >= self.min_vehicles)
-        keys = bins.select(BIN_KEYS).to_pandas().set_index(BIN_KEYS).index
-        return bins.filter(self.withheld.get_indexer(keys) < 0)

@@ -3,8 +3,12 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from copy import copy
+from dataclasses import replace
+from datetime import date
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import geopandas as gpd
 import pandas as pd
@@ -14,13 +18,15 @@ from roadpulse.algorithms.roads.loading import load_roads
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.analysis.privacy import is_public, privacy_columns, public_columns
 from roadpulse.core.clock import Clock
+from roadpulse.core.compiled import Array
+from roadpulse.core.dates import Dates
+from roadpulse.core.days import milliseconds
 from roadpulse.core.errors import LaggingAnswerWarning, SettingsError
-from roadpulse.core.periods import DAY_KINDS, Cell, cells_of, weekend_of
+from roadpulse.core.periods import DAY_KINDS, Cell, cells_of
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
-from roadpulse.core.stages import MEASURE, ROADS, ROUTE
+from roadpulse.core.stages import MEASURE, PIVOT, ROADS, ROUTE
 from roadpulse.core.values import did_you_mean
-from roadpulse.core.window import Window
 from roadpulse.storage.base import Store, WantedValues
 from roadpulse.storage.manifest import Manifest
 from roadpulse.storage.opening import open_store
@@ -29,14 +35,44 @@ from roadpulse.storage.opening import open_store
 class Study:
     """What every question reads: the measures, the map, and the settings that they were made with."""
 
+    is_part = False  # see `selection.py`
+
     def __init__(self, store: Store, manifest: Manifest, settings: Settings) -> None:
         self.store = store
         self.manifest = manifest
         self.settings = settings
         self.measured_with = manifest.require(MEASURE).parameters
-        self.cells: list[Cell] = cells_of(self.measured_with.periods)
         self.zone = str(manifest.timezone)
-        self.window = Window.of(self.measured_with.from_date, self.measured_with.to_date, self.zone)
+        self.dates = Dates.of([(self.measured_with.from_date or date.min, self.measured_with.to_date or date.max)])
+
+    @cached_property
+    def cells(self) -> list[Cell]:
+        """The periods that were measured, on each kind of day."""
+        return cells_of(self.measured_with.periods)
+
+    def covers(self, times: pa.Array | pa.ChunkedArray) -> Array:
+        """Whether each of the times is on one of the study's dates."""
+        return self.dates.hold(milliseconds(times), self.zone)
+
+    def schema(self, table: str, columns: Sequence[str] | None = None) -> pa.Schema:
+        """Those columns of a table, or all but the user's own."""
+        return pa.schema([SCHEMAS[table].field(name) for name in columns or SCHEMAS[table].names])
+
+    def scan(
+        self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues
+    ) -> Iterator[pa.RecordBatch]:
+        """Stream the wanted rows of a table, whether they may be shown or not. A part gives only its own."""
+        return self.store.tables.scan(table, columns or SCHEMAS[table].names, **wanted)
+
+    def read(self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues) -> pa.Table:
+        """What `scan` gives, as one table in memory."""
+        return pa.Table.from_batches(self.scan(table, columns, **wanted), self.schema(table, columns))
+
+    def unrestricted(self) -> Self:
+        """The same study with nothing withheld. It serves to tell why an answer is empty."""
+        study = copy(self)
+        study.settings = replace(self.settings, min_vehicles=1)
+        return study
 
     @cached_property
     def segments(self) -> gpd.GeoDataFrame:
@@ -67,7 +103,7 @@ class Study:
     def public(self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues) -> pa.Table:
         """The wanted rows of a table that may be shown under --min-vehicles."""
         names = list(dict.fromkeys([*(columns or SCHEMAS[table].names), *privacy_columns(table)]))
-        rows = self.store.tables.read_small(table, names, **wanted)
+        rows = self.read(table, names, **wanted)
         return public_columns(rows, self.settings.min_vehicles).filter(is_public(rows, self.settings.min_vehicles))
 
     def measures(self, days: str, periods: Sequence[str], **wanted: WantedValues) -> pd.DataFrame:
@@ -92,10 +128,11 @@ class Study:
         """The quarter hours of the week that make up a period; see `core.periods`."""
         return next(cell.slots for cell in self.cells if cell.days == days and cell.period == period)
 
-    @property
+    @cached_property
     def clock(self) -> Clock:
-        """The local clock that the measures were made by, with bins of an hour."""
-        return Clock(self.zone, 60, tuple(weekend_of(self.measured_with.weekend)))
+        """The local clock that the measures and the bins were made by."""
+        bin_width = self.manifest.require(PIVOT).parameters.bin_width
+        return Clock.of(self.zone, bin_width, self.measured_with.weekend, self.measured_with.holidays)
 
     def on_roads(self, rows: pd.DataFrame) -> gpd.GeoDataFrame:
         """With each segment's name and line."""

@@ -1,6 +1,7 @@
 """The stages, as functions on DataFrames."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import geopandas as gpd
@@ -12,8 +13,8 @@ from roadpulse.algorithms.roads.network import Roads
 from roadpulse.analysis.study import with_geometry
 from roadpulse.api.stores import Inputs, as_list
 from roadpulse.core.clock import Clock
+from roadpulse.core.dates import DateList
 from roadpulse.core.kept import Keep
-from roadpulse.core.periods import weekend_of
 from roadpulse.core.settings import Settings
 from roadpulse.core.values import Duration, parse_duration
 from roadpulse.pipeline.intake import Intake
@@ -89,6 +90,7 @@ def measure(
     *,
     periods: Mapping[str, str] | None = None,
     weekend: str | None = None,
+    holidays: Path | DateList | None = None,
     free_flow: str | None = None,
 ) -> DataFrame:
     """The table `measures`: a row for each segment, kind of day and period, with speeds in km/h and delay in seconds.
@@ -98,9 +100,9 @@ def measure(
     Example:
         roadpulse.measure(routed.traversals, "Europe/Lisbon", periods={"school": "weekday 7:30-8:30"})
     """
-    chosen = Settings.load(timezone=timezone, periods=periods, weekend=weekend, free_flow=free_flow)
+    chosen = Settings.load(timezone=timezone, periods=periods, weekend=weekend, holidays=holidays, free_flow=free_flow)
     chosen.check_free_flow()
-    clock = Clock(str(chosen.timezone), 60, tuple(weekend_of(chosen.weekend)))
+    clock = Clock.of(str(chosen.timezone), chosen.bin_width, chosen.weekend, chosen.holidays)
     measure_options = MeasureOptions.of(chosen.periods, chosen.free_flow, segments)
     return sum_passes(traversals, clock, measure_options, bins=False).table("measures")
 

@@ -11,8 +11,10 @@ import geopandas as gpd
 import pandas as pd
 from pyspark.sql import DataFrame, SparkSession
 
+from roadpulse.analysis.selection import Selection
 from roadpulse.analysis.study import with_geometry
 from roadpulse.api.tables import check_table
+from roadpulse.core.dates import DateList
 from roadpulse.core.errors import StoreError
 from roadpulse.core.progress import Progress
 from roadpulse.core.schemas import TIMED_BY
@@ -115,6 +117,8 @@ def status(store: str | Path, **settings: Any) -> Status:
 def export_elasticsearch(
     url: str,
     *,
+    dates: DateList | None = None,
+    split: str | None = None,
     session: SparkSession | None = None,
     output: str | Path | None = None,
     quiet: bool = False,
@@ -128,7 +132,8 @@ def export_elasticsearch(
         roadpulse.export_elasticsearch("http://127.0.0.1:9200", store="out")["points"]
     """
     objects_file = Path(output) if output else None
-    return export_to_search(url, Settings.load(**settings), Progress(quiet=quiet), session, objects_file)
+    selection = Selection.of(dates, split)
+    return export_to_search(url, Settings.load(**settings), Progress(quiet=quiet), session, objects_file, selection)
 
 
 def read(spark: SparkSession, store: str | Path, table: str, **settings: Any) -> DataFrame:

@@ -59,7 +59,12 @@ def add_output(command: argparse.ArgumentParser) -> argparse.ArgumentParser:
     return command
 
 
-def show_table(options: argparse.Namespace, ask: Callable[[], "pd.DataFrame"], printed: Sequence[str] = ()) -> str:
+def show_table(
+    options: argparse.Namespace,
+    ask: Callable[[], "pd.DataFrame"],
+    printed: Sequence[str] = (),
+    most_rows: int | None = PRINTED_ROWS,
+) -> str:
     """Save the answer, or print its first rows; of its columns only `printed`, if any are named."""
     from roadpulse.publish import tabular
 
@@ -67,6 +72,6 @@ def show_table(options: argparse.Namespace, ask: Callable[[], "pd.DataFrame"], p
     rows = ask()
     if not kind:
         columns = [name for name in printed if name in rows] or list(rows)
-        return tabular.as_text(rows[columns], getattr(options, "count", PRINTED_ROWS))
+        return tabular.as_text(rows[columns], most_rows or len(rows))
     tabular.write_table(rows, options.output, kind, options.command)
     return f"{len(rows):,} rows in {options.output}"

@@ -6,16 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from roadpulse.cli.parsing import Lines, add_command, add_output, show_table
+from roadpulse.cli.parsing import PRINTED_ROWS, Lines, add_command, add_output, show_table
+from roadpulse.core.dates import Dates, parse_date_list
 from roadpulse.core.errors import SettingsError
 from roadpulse.core.periods import ALL_DAYS, DAY_KINDS, HOUR_NAMES, WHOLE_DAY
 from roadpulse.core.progress import Progress
 from roadpulse.core.settings import Settings
-from roadpulse.core.values import parse_count, parse_dates, parse_point
+from roadpulse.core.values import parse_count, parse_point
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from roadpulse.analysis.selection import Selection
     from roadpulse.analysis.study import Study
 
 PRINTED = {
@@ -31,7 +33,9 @@ def add_commands(commands: Any) -> None:
     """Add the questions and `export` to the parser's subcommands."""
 
     def question(name: str, about: str, ask: Callable[..., Any]) -> ArgumentParser:
-        return add_output(add_command(commands, name, about, partial(_answer, ask), {"all", "question"}))
+        return _add_selection(
+            add_output(add_command(commands, name, about, partial(_answer, ask), {"all", "question"}))
+        )
 
     _add_times(question("speeds", "the measures of a period, by segment, street, class or cell", _speeds), by=True)
     bottlenecks = _add_times(question("bottlenecks", "the stretches that cost the most delay", _bottlenecks))
@@ -45,7 +49,9 @@ def add_commands(commands: Any) -> None:
     )
     compare = _add_times(question("compare", "how speeds changed between two ranges of dates", _compare))
     for side in ("before", "after"):
-        compare.add_argument(side, type=parse_dates, metavar=side.upper(), help="a local day, or FIRST..LAST")
+        compare.add_argument(
+            side, type=parse_date_list, metavar=side.upper(), help="local days, written as for --dates"
+        )
     question("places", "taxi stands and terminals", _places)
 
     export = add_command(commands, "export", "publish to a search server or a file", _export, {"all", "export"})
@@ -54,7 +60,19 @@ def add_commands(commands: Any) -> None:
         "place", metavar="URL|PATH", help="Elasticsearch's or OpenSearch's address, or the file to write"
     )
     export.add_argument("--output", type=Path, metavar="FILE", help="Kibana's objects (default: STORE/kibana.ndjson)")
-    _add_times(export, by=True)
+    _add_selection(_add_times(export, by=True))
+
+
+def add_dates(command: ArgumentParser) -> None:
+    """Give the command --dates."""
+    about = "only these local days, as in 2024-03-04..2024-03-08,2024-03-11"
+    command.add_argument("--dates", type=parse_date_list, metavar="DATES", help=about)
+
+
+def _add_selection(command: ArgumentParser) -> ArgumentParser:
+    add_dates(command)
+    command.add_argument("--split", metavar="COLUMN", help="answer for each value of this column of --keep")
+    return command
 
 
 def _add_times(command: ArgumentParser, *, by: bool = False) -> ArgumentParser:
@@ -81,18 +99,24 @@ def _add_times(command: ArgumentParser, *, by: bool = False) -> ArgumentParser:
 
 def _answer(ask: Callable[..., "pd.DataFrame"], options: Namespace, settings: Settings, progress: Progress) -> str:
     from roadpulse.analysis.empty import reason_of
+    from roadpulse.analysis.selection import Selection
     from roadpulse.analysis.study import open_study
 
     notes: list[str] = []
 
     def answer() -> "pd.DataFrame":
         with open_study(settings, progress.tell) as study:
-            rows = ask(study, options)
+            rows = ask(study, Selection(options.dates, options.split), options)
         reason = reason_of(rows)
         notes.extend([reason] if reason else _footnotes(options, study.settings))
         return rows
 
-    table = show_table(options, answer, PRINTED.get(options.command, "").split())
+    printed = PRINTED.get(options.command, "").split()
+    if printed and options.split:
+        printed = list(dict.fromkeys([f"kept_{options.split}", options.split, *printed]))
+    # The others list roads, of which there are too many to print.
+    is_short = options.command in ("bottlenecks", "corridor")
+    table = show_table(options, answer, printed, most_rows=None if is_short else PRINTED_ROWS)
     return "\n".join([table, *notes])
 
 
@@ -106,57 +130,76 @@ def _footnotes(options: Namespace, settings: Settings) -> list[str]:
     return notes
 
 
-def _speeds(study: "Study", options: Namespace) -> "pd.DataFrame":
+def _speeds(study: "Study", selection: "Selection", options: Namespace) -> "pd.DataFrame":
+    from roadpulse.analysis.selection import ask
     from roadpulse.analysis.speeds import speeds
 
-    rows = speeds(study, options.days, options.period, options.by, options.zoom)
+    rows = ask(study, selection, lambda part: speeds(part, options.days, options.period, options.by, options.zoom))
     return rows.sort_values("passes", ascending=False, kind="stable")
 
 
-def _bottlenecks(study: "Study", options: Namespace) -> "pd.DataFrame":
+def _bottlenecks(study: "Study", selection: "Selection", options: Namespace) -> "pd.DataFrame":
     from roadpulse.analysis.bottlenecks import bottlenecks
+    from roadpulse.analysis.selection import ask
 
-    return bottlenecks(study, options.days, options.period, options.count)
+    return ask(study, selection, lambda part: bottlenecks(part, options.days, options.period, options.count))
 
 
-def _corridor(study: "Study", options: Namespace) -> "pd.DataFrame":
+def _corridor(study: "Study", selection: "Selection", options: Namespace) -> "pd.DataFrame":
     from roadpulse.analysis.corridor import corridor
     from roadpulse.core.files import output_file
 
     if options.picture and options.picture.suffix.lower() not in PICTURES:
         raise SettingsError(f"--picture: the name must end in one of {', '.join(PICTURES)}.")
-    found = corridor(study, options.origin, options.destination, options.days)
+    found = corridor(study, options.origin, options.destination, options.days, selection)
     if options.picture:
         with output_file(options.picture) as draft:
             found.picture().savefig(draft, dpi=130)
     return found.hours
 
 
-def _compare(study: "Study", options: Namespace) -> "pd.DataFrame":
+def _compare(study: "Study", selection: "Selection", options: Namespace) -> "pd.DataFrame":
     from roadpulse.analysis.compare import compare
 
-    return compare(study, options.before, options.after, options.days, options.period)
+    return compare(study, options.before, options.after, options.days, options.period, selection)
 
 
-def _places(study: "Study", _: Namespace) -> "pd.DataFrame":
-    from roadpulse.analysis.places import places
+def _places(study: "Study", selection: "Selection", _: Namespace) -> "pd.DataFrame":
+    from roadpulse.analysis.places import selected_places
 
-    return places(study)
+    return selected_places(study, selection)
 
 
 def _export(options: Namespace, settings: Settings, progress: Progress) -> Lines:
+    from roadpulse.analysis.selection import Selection
     from roadpulse.publish.summary_text import describe_export
 
+    selection = Selection(options.dates, options.split)
     is_narrowed = (options.days, options.period, options.by) != (ALL_DAYS, WHOLE_DAY, "segment")
     if options.target in ("elasticsearch", "csv") and is_narrowed:
         raise SettingsError(f"{options.target} takes every bin of every segment; `roadpulse speeds` chooses a period.")
     if options.target == "elasticsearch":
         from roadpulse.pipeline.export import export_to_search
 
-        return describe_export(export_to_search(options.place, settings, progress, objects_file=options.output))
+        summary = export_to_search(options.place, settings, progress, objects_file=options.output, selection=selection)
+        return describe_export(summary)
     from roadpulse.analysis.study import open_study
     from roadpulse.publish.exports import export_file
 
     with open_study(settings, progress.tell) as study:
         choice = options.days, options.period, options.by, options.zoom
-        return describe_export(export_file(study, options.target, Path(options.place), *choice))
+        return describe_export(export_file(study, selection, options.target, Path(options.place), *choice))
+
+
+def report_dates(options: Namespace, settings: Settings, progress: Progress) -> Lines:
+    """`roadpulse report --dates`. The store's own page is that of all dates, so this one goes elsewhere."""
+    from roadpulse.analysis.study import open_study
+    from roadpulse.publish.report import save_report
+    from roadpulse.publish.summary_text import describe_report
+
+    if settings.summary:
+        raise SettingsError("--summary describes the whole store, so it does not go with --dates.")
+    first, last = options.dates.ranges[0][0], options.dates.ranges[-1][1]
+    file = options.output or Path(f"report-{Dates.of([(first, last)])}.html")
+    with open_study(settings, progress.tell) as study, progress.step("Drawing the report"):
+        return describe_report(save_report(study, options.dates, file))

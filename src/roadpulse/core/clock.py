@@ -1,12 +1,14 @@
 """Find where a moment falls on the local clock: in which time bin, and in which quarter-hour slot of the week."""
 
-from typing import NamedTuple
+from datetime import timedelta
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from roadpulse.core.compiled import Array
-from roadpulse.core.periods import DAY_SLOTS, SLOT_MINUTES
+from roadpulse.core.holidays import holidays_of
+from roadpulse.core.periods import DAY_SLOTS, SLOT_MINUTES, weekend_of
 
 DAY_MINUTES = 1440
 MINUTE_MS = 60_000
@@ -14,11 +16,17 @@ EPOCH_WEEKDAY = 3  # 1970 began on a Thursday, and Monday is 0
 
 
 class Clock(NamedTuple):
-    """A local clock: its time zone, the width of its bins, and the days of its weekend, with Monday as 0."""
+    """A local clock: its time zone, the width of its bins, the days of its weekend, with Monday as 0, and holidays."""
 
     zone: str
     bin_minutes: int
     weekend: tuple[int, ...] = (5, 6)
+    holidays: frozenset[int] = frozenset()  # local days since 1970, which count with the weekend
+
+    @classmethod
+    def of(cls, zone: str, bin_width: timedelta, weekend: str, holidays: str | None) -> Self:
+        """Return the clock of these settings."""
+        return cls(zone, bin_width // timedelta(minutes=1), tuple(weekend_of(weekend)), holidays_of(holidays))
 
     @property
     def bins_fit_hours(self) -> bool:
@@ -49,8 +57,9 @@ class Clock(NamedTuple):
             starts = _to_datetimes(local_starts).tz_localize(self.zone, take_earlier, nonexistent="shift_forward")
             bin_start = _to_minutes(starts)[bin_of_minute]
 
-        weekday = (local_minutes // DAY_MINUTES + EPOCH_WEEKDAY) % 7
-        first_slot_of_day = np.where(np.isin(weekday, self.weekend), DAY_SLOTS, 0)
+        day = local_minutes // DAY_MINUTES
+        is_day_off = np.isin((day + EPOCH_WEEKDAY) % 7, self.weekend) | np.isin(day, list(self.holidays))
+        first_slot_of_day = np.where(is_day_off, DAY_SLOTS, 0)
         slot = first_slot_of_day + local_minutes % DAY_MINUTES // SLOT_MINUTES
         return bin_start[minute_of_row], slot[minute_of_row]
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from roadpulse.core.channels import channels_of
 from roadpulse.core.errors import SettingsError
+from roadpulse.core.holidays import parse_holidays
 from roadpulse.core.kept import as_keep, kept_columns, parse_kept_column
 from roadpulse.core.periods import HOUR_NAMES, USUAL_PERIODS, WHOLE_DAY, free_flow_of, parse_periods, weekend_of
 from roadpulse.core.remembered import REMEMBERED, parse_reset
@@ -143,6 +144,10 @@ class Settings:
         "a named period, as in 'school=weekday 7:30-8:30'; may be repeated",
     )
     weekend: str = option("sat,sun", checked_by(weekend_of), "DAYS", "measure", "(default: sat,sun)")
+    holidays: str | None = option(
+        None, parse_holidays, "FILE|COUNTRY", "measure",
+        "dates that count with the weekend: a file of them, or a country such as PT or DE-BY",
+    )  # fmt: skip
     free_flow: str = option(
         "p85:off_peak", checked_by(free_flow_of), "RULE", "measure",
         "a percentile of a period's speeds, or limit (default: p85:off_peak)",

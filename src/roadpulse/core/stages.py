@@ -80,6 +80,7 @@ class MeasureParameters(Parameters):
     free_flow: str
     from_date: date | None
     to_date: date | None
+    holidays: str | None = None
 
     def __post_init__(self) -> None:
         self.periods = self.periods or None

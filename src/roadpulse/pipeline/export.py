@@ -8,6 +8,8 @@ from pathlib import Path
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from roadpulse.analysis.selection import EVERYTHING, Selection
+from roadpulse.analysis.study import Study
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import ServerError, StoreError
 from roadpulse.core.files import replace_text
@@ -20,6 +22,7 @@ from roadpulse.publish import kibana
 from roadpulse.publish.cells import count_withheld, is_public, public_free_flow_kmh, with_anonymity
 from roadpulse.publish.documents import line_documents, point_documents, reading_documents
 from roadpulse.publish.search import Export, Server
+from roadpulse.publish.search_cells import SearchCells, selected_cells
 from roadpulse.publish.summary import ExportSummary
 
 TRIMMED_SHARE = 0.02  # on each side of the dashboard's first view: a few far trips must not shrink the town to a dot
@@ -31,6 +34,7 @@ def export_to_search(
     progress: Progress,
     spark: SparkSession | None = None,
     objects_file: Path | None = None,
+    selection: Selection = EVERYTHING,
 ) -> ExportSummary:
     """Fill new indexes, publish them in one step, and write Kibana's objects. Returns the counts and names."""
     with Run(settings, progress, spark) as run:
@@ -39,24 +43,28 @@ def export_to_search(
         server = Server.of(url, settings)
         export = Export(server, settings.index)
         run.callback(export.discard)
-        times = _rated_bins(run, "segment_times", EVERY_DAY)
-        withheld = count_withheld(times, settings.min_vehicles)
+        if selection == EVERYTHING:
+            cells = _stored_cells(run, EVERY_DAY)
+            withheld = count_withheld(cells.times, settings.min_vehicles)
+        else:
+            cells, withheld = selected_cells(run.spark, Study(run.store, run.manifest, settings), selection)
         summary = ExportSummary(
             min_vehicles=withheld.min_vehicles, cells=withheld.cells, withheld_cells=withheld.withheld_cells
         )
-        for kind, documents in _documents(run, EVERY_DAY).items():
+        for kind, documents in _documents(run, cells).items():
             if export.create(kind):
                 with progress.step(f"Indexing {kind}"):
                     _note_index(summary, kind, export.aliases[kind], export.fill(kind, documents))
             else:
                 progress.tell("This server has no geo_shape type, so the roads' lines are left out.")
 
-        cells = times.where(is_public(settings.min_vehicles)).join(run.read("segments"), "segment_id")
-        extent = _extent(cells, run.manifest.require(PIVOT).parameters.bin_width)
+        shown = cells.times.where(is_public(settings.min_vehicles)).join(run.read("segments"), "segment_id")
+        extent = _extent(shown, run.manifest.require(PIVOT).parameters.bin_width)
         objects = kibana.saved_objects(
             summary["points_index"], summary.get("lines_index"), extent, summary.get("readings_index")
         )
-        objects_file = (objects_file or (run.store.folder or Path()) / "kibana.ndjson").absolute()
+        folder = run.store.folder if selection == EVERYTHING else None
+        objects_file = (objects_file or (folder or Path()) / "kibana.ndjson").absolute()
         replace_text(objects_file, kibana.as_ndjson(objects))
         export.publish()
         summary["kibana_objects"] = str(objects_file)
@@ -77,7 +85,7 @@ def update_search(url: str, settings: Settings, days: Collection[int]) -> None:
     with Run(settings, Progress(quiet=True)) as run:
         export = Export(Server.of(url, settings), settings.index)
         run.callback(export.discard)
-        for kind, documents in _documents(run, days).items():
+        for kind, documents in _documents(run, _stored_cells(run, days)).items():
             export.update(kind, documents, days)
 
 
@@ -104,22 +112,29 @@ def _check_measures(run: Run) -> None:
     run.manifest.require_current(MEASURE)
 
 
-def _documents(run: Run, days: DaySelection) -> dict[str, DataFrame]:
-    """By kind of index. An export of every day also has one line for each segment over all time."""
-    all_time = run.read("measures").where((F.col("days") == ALL_DAYS) & (F.col("period") == WHOLE_DAY))
+def _stored_cells(run: Run, days: DaySelection) -> SearchCells:
+    """Only an export of every day has a line for each segment over all time."""
+    readings = _rated_bins(run, "segment_readings", days) if run.store.tables.has("segment_readings") else None
+    whole_days = _whole_days(run).where(F.lit(days is EVERY_DAY))
+    return SearchCells(_rated_bins(run, "segment_times", days), whole_days, readings)
+
+
+def _whole_days(run: Run) -> DataFrame:
+    return run.read("measures").where((F.col("days") == ALL_DAYS) & (F.col("period") == WHOLE_DAY))
+
+
+def _documents(run: Run, cells: SearchCells) -> dict[str, DataFrame]:
+    """By kind of index."""
     min_vehicles = run.settings.min_vehicles
-    free_flow = all_time.select("segment_id", public_free_flow_kmh(min_vehicles).alias("free_flow_kmh"))
+    free_flow = _whole_days(run).select("segment_id", public_free_flow_kmh(min_vehicles).alias("free_flow_kmh"))
     segments = run.read("segments").join(free_flow, "segment_id", "left")
-    times = _rated_bins(run, "segment_times", days)
     zone = str(run.manifest.timezone)
-    documents = {"points": point_documents(times, segments, zone, min_vehicles)}
+    documents = {"points": point_documents(cells.times, segments, zone, min_vehicles)}
     if not run.settings.no_lines:
-        all_time = all_time.where(F.lit(days is EVERY_DAY))
-        documents["lines"] = line_documents(times, all_time, segments, zone, min_vehicles)
-    if run.store.tables.has("segment_readings"):
+        documents["lines"] = line_documents(cells.times, cells.whole_days, segments, zone, min_vehicles)
+    if cells.readings is not None:
         units = {name: channel.unit for name, channel in run.manifest.channels.items()}
-        readings = _rated_bins(run, "segment_readings", days)
-        documents["readings"] = reading_documents(readings, units, segments, zone, min_vehicles)
+        documents["readings"] = reading_documents(cells.readings, units, segments, zone, min_vehicles)
     return documents
 
 

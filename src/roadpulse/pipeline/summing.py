@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from roadpulse.core.clock import DAY_MINUTES, Clock
 from roadpulse.core.days import DAY_MS, EVERY_DAY, DaySelection
-from roadpulse.core.periods import cells_of, weekend_of
+from roadpulse.core.periods import cells_of
 from roadpulse.core.stage_results import MeasureResult, PivotResult
 from roadpulse.core.stages import MEASURE, PIVOT, ROUTE, TOURS
 from roadpulse.pipeline.run import Outcome, Run
@@ -69,8 +69,7 @@ def _measure_readings(run: Run, clock: Clock) -> DataFrame:
 
 
 def _clock(run: Run) -> Clock:
-    minutes = run.settings.bin_width // timedelta(minutes=1)
-    return Clock(run.zone or "UTC", minutes, tuple(weekend_of(run.settings.weekend)))
+    return Clock.of(run.zone or "UTC", run.settings.bin_width, run.settings.weekend, run.settings.holidays)
 
 
 def _measure_options(run: Run) -> MeasureOptions:

@@ -22,6 +22,7 @@ _SHARED = {
     "segment_id": "keyword",  # as a number it would lose digits in a browser
     "name": "keyword", "road_class": "keyword", "location": "geo_point", "bin_start": "date", "local_hour": "byte",
     "weekday": "keyword", "vehicles": "long", "written": "date",
+    "part": "keyword",  # the value of the column of --split
 }  # fmt: skip
 _TIMES = {"passes": "long", **dict.fromkeys(("distance_m", "time_s", "speed_kmh", "delay_s"), "double")}
 _READINGS = {
@@ -111,8 +112,11 @@ def _as_json(cells: DataFrame, fields: dict[str, str], *more_id: Column) -> Data
         "location": F.array("lon", "lat"),
         "delay_s": F.round(delay_s(), 3),
     }
+    if "part" not in cells.columns:
+        cells = cells.withColumn("part", F.lit(None).cast("string"))
     document = F.to_json(F.struct(*(made.get(name, F.col(name)).alias(name) for name in fields)))
-    return cells.select(F.concat_ws("-", "segment_id", "bin_start", *more_id).alias("id"), document.alias("json"))
+    document_id = F.concat_ws("-", "segment_id", "bin_start", *more_id, F.md5("part"))  # which skips a null
+    return cells.select(document_id.alias("id"), document.alias("json"))
 
 
 def _lines_as_wkt(batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from roadpulse.algorithms.measures.formulas import speed_kmh
+from roadpulse.analysis.grid import Grid, Positions
 from roadpulse.analysis.privacy import is_public, privacy_columns, public_columns
 from roadpulse.analysis.study import Study
 from roadpulse.core.compiled import Array
 from roadpulse.core.periods import ALL_DAYS, DAY_KINDS, HOUR_NAMES, WHOLE_DAY
 from roadpulse.core.stages import MEASURE
-from roadpulse.publish.grid import Grid, Positions
 from roadpulse.publish.page_encoding import FIRST_SPEED, NOT_SHOWN, UNKNOWN, narrowed, speed_codes, whole_numbers
 from roadpulse.publish.page_roads import choose_roads
 from roadpulse.storage.versions import Withheld
@@ -39,7 +39,7 @@ class RoadMeasures:
 
     def __init__(self, study: Study) -> None:
         # This table is by far the largest thing that the page reads, so it is neither copied nor kept.
-        rows = study.store.tables.read_small("measures", COLUMNS)
+        rows = study.read("measures", COLUMNS)
         is_shown = is_public(rows, study.settings.min_vehicles).to_numpy()
         rows = public_columns(rows, study.settings.min_vehicles)
         has_speed = is_shown & rows["speed_kmh"].is_valid().to_numpy()

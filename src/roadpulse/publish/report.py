@@ -5,17 +5,21 @@ import re
 from dataclasses import asdict, replace
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import jinja2
 
+from roadpulse.analysis.selection import open_dates
 from roadpulse.analysis.study import Study
+from roadpulse.core.dates import Dates
+from roadpulse.core.files import replace_text
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import TOURS
 from roadpulse.publish.page_data import page_data
 from roadpulse.publish.page_encoding import bundle, compressed_text
 from roadpulse.publish.page_quality import THRESHOLD_EXPLANATIONS, row_shares
-from roadpulse.publish.summary import RunRecord, summarise
+from roadpulse.publish.summary import ExportSummary, RunRecord, summarise
 from roadpulse.storage.versions import PageSettings, Withheld
 
 PAGE_FILES = files(__package__) / "page"
@@ -46,6 +50,23 @@ def draw_report(study: Study) -> tuple[str, Withheld]:
         data=compressed_text(bundle(asdict(values), arrays)),
     )
     return html, withheld
+
+
+def save_report(study: Study, dates: Dates | None, file: Path) -> ExportSummary:
+    """Write the page of those dates to a file, and leave the store as it is. Its `rows` are its road-hours."""
+    with open_dates(study, dates) as chosen:
+        html, withheld = draw_report(chosen)
+    replace_text(file, html)
+    summary = ExportSummary(
+        file=str(file),
+        rows=withheld.cells - withheld.withheld_cells,
+        min_vehicles=withheld.min_vehicles,
+        cells=withheld.cells,
+        withheld_cells=withheld.withheld_cells,
+    )
+    if withheld.why_empty:
+        summary["why_empty"] = withheld.why_empty
+    return summary
 
 
 def _modules() -> dict[str, str]:

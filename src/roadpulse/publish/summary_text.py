@@ -41,6 +41,11 @@ def describe_export(summary: ExportSummary) -> list[Line]:
     return [*lines, *_withheld(summary, "cells"), ("Kibana", kibana)]
 
 
+def describe_report(summary: ExportSummary) -> list[Line]:
+    """The lines for a page of some dates."""
+    return [*_withheld(summary, "road-hours"), ("Report", summary["file"])]
+
+
 def _rows(summary: Summary) -> Iterator[Line]:
     if "forgotten" in summary:
         yield "Forgotten", f"{summary['forgotten']:,} rows"

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from roadpulse.analysis.grid import Grid
 from roadpulse.analysis.privacy import anonymities, privacy_columns
 from roadpulse.analysis.study import Study
 from roadpulse.core.cache import Array, cache_folder, open_arrays, save_arrays
 from roadpulse.core.errors import StoreError
 from roadpulse.core.stages import ROADS, TOURS
-from roadpulse.publish.grid import Grid
 from roadpulse.publish.report import draw_report, page_settings
 from roadpulse.publish.speeds_file import CELLS, MOST_VEHICLES, NO_SPEED, PERIODS
 from roadpulse.storage.base import Store
@@ -39,6 +39,7 @@ def add_version(study: Study) -> None:
         roads_version=roads.version,
         timezone=study.zone,
         weekend=study.measured_with.weekend,
+        holidays=study.measured_with.holidays,
         threshold_s=manifest.require(TOURS).result.threshold_s,
         speeds_file=speeds_file,
         page_file=page_file,

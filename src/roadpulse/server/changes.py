@@ -21,7 +21,7 @@ def changes_between(old: Snapshot | None, new: Snapshot) -> pd.Series:
     after = _digests(new)
     common = before.index.intersection(after.index)
     differs = before[common].to_numpy() != after[common].to_numpy()
-    is_other_clock = (old.version.timezone, old.version.weekend) != (new.version.timezone, new.version.weekend)
+    is_other_clock = (old.zone, old.weekend, old.holidays) != (new.zone, new.weekend, new.holidays)
     no_longer_covered = before.index.difference(after.index)
 
     old_ids = old.roads.labels.segment_id

@@ -15,7 +15,9 @@ from roadpulse.algorithms.matching.journeys import Planner, Point
 from roadpulse.algorithms.matching.nearest import find_segments
 from roadpulse.algorithms.roads.loading import load_roads
 from roadpulse.core.compiled import Array
+from roadpulse.core.days import day_of
 from roadpulse.core.errors import NoRoadError
+from roadpulse.core.holidays import holidays_of
 from roadpulse.core.periods import DAY_KINDS, WEEKDAY, WEEKEND, weekend_of
 from roadpulse.publish.speeds_file import CELLS, NO_SPEED
 from roadpulse.publish.versions import checked_file, open_speeds
@@ -62,6 +64,7 @@ class Snapshot:
         self.roads = load_roads(checked_file(store, version, version.map_file), version=version.roads_version)
         self.zone = ZoneInfo(version.timezone)
         self.weekend = set(weekend_of(version.weekend))
+        self.holidays = holidays_of(version.holidays)
         labels = self.roads.labels
         self.row_of = pd.Index(self.ids).get_indexer(labels.segment_id)  # -1 for a segment that nobody drove
         self.by_id = np.argsort(labels.segment_id)
@@ -77,9 +80,10 @@ class Snapshot:
         return moment.astimezone(self.zone) if moment.tzinfo else moment.replace(tzinfo=self.zone)
 
     def cell_of(self, moment: datetime | None) -> int:
-        """Return the cell of the moment's local hour, on a weekday or at the weekend."""
+        """Return the cell of the moment's local hour, on a weekday or else at the weekend or on a holiday."""
         local = self.local(moment)
-        first_cell = FIRST_WEEKEND_CELL if local.weekday() in self.weekend else FIRST_WEEKDAY_CELL
+        is_day_off = local.weekday() in self.weekend or day_of(local.date()) in self.holidays
+        first_cell = FIRST_WEEKEND_CELL if is_day_off else FIRST_WEEKDAY_CELL
         return first_cell + local.hour
 
     def look_up(self, queries: Array, cells: Sequence[int]) -> list[Answer | None]:

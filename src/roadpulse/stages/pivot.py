@@ -20,6 +20,7 @@ from pyspark.sql import functions as F
 from roadpulse.algorithms.measures import formulas, sums
 from roadpulse.algorithms.privacy.tables import rate_passes
 from roadpulse.core.clock import Clock
+from roadpulse.core.compiled import Array
 from roadpulse.core.days import milliseconds
 from roadpulse.core.errors import SettingsError
 from roadpulse.core.periods import DAY_SLOTS, HOUR_NAMES, Cell, FreeFlow, cells_of, free_flow_of
@@ -34,6 +35,7 @@ from roadpulse.spark.session import shuffle_tasks, to_pandas
 from roadpulse.spark.shipping import SharedArrays
 
 NEEDED = ["vehicle_id", "segment_id", "enter", "exit", "distance_m"]
+OPTIONAL = ["dense", "fraction", "leg_s"]
 LEAST_WHOLE_FRACTION = 0.5  # a pass counts as whole if it covers this much of its segment
 LONGEST_LEG_S = np.iinfo(sums.PASS["leg_s"]).max
 SLOTS_AN_HOUR = DAY_SLOTS // 24
@@ -99,14 +101,14 @@ def sum_passes(
         measures = sum_passes(traversals, clock, options, bins=False).table("measures")
     """
     tables = {name: SCHEMAS[name] for name in ("segment_times", "segment_hours", "measures", "bin_anonymity")}
-    return compute_tables(passes_by_segment(traversals, clock), partial(_sum, bins, measure_options), None, **tables)
+    return compute_tables(_passes_by_segment(traversals, clock), partial(_sum, bins, measure_options), None, **tables)
 
 
-def passes_by_segment(traversals: DataFrame, clock: Clock) -> DataFrame:
+def _passes_by_segment(traversals: DataFrame, clock: Clock) -> DataFrame:
     """Return the timed traversals as blocks of PASS records, with all those of a segment in one part."""
     require(traversals, "traversals", *NEEDED)
     tasks = shuffle_tasks(traversals.sparkSession)
-    optional = [name for name in ("dense", "fraction", "leg_s") if name in traversals.columns]
+    optional = [name for name in OPTIONAL if name in traversals.columns]
     blocks = map_batches(_timed(traversals), partial(_to_pass_blocks, clock, tasks), BLOCKS, NEEDED + optional)
     return blocks.repartition(tasks, "part")
 
@@ -156,28 +158,35 @@ def _timed(traversals: DataFrame) -> DataFrame:
 def _to_pass_blocks(clock: Clock, tasks: int, batches: Batches) -> Iterator[pa.RecordBatch]:
     """Yield the traversals as compact PASS records, in blocks to be repartitioned by segment."""
     for batch in rebatch(batches, last_cut=len):
-        segment_id = numbers(batch, "segment_id")
-        enter_ms = milliseconds(batch["enter"])
-        duration_ms = milliseconds(batch["exit"]) - enter_ms
-        distance_mm = np.rint(numbers(batch, "distance_m") * 1000)
-        fraction = numbers(batch, "fraction") if "fraction" in batch.schema.names else 1
-        is_dense = numbers(batch, "dense") if "dense" in batch.schema.names else False
-        leg_s = np.nan_to_num(numbers(batch, "leg_s").astype(float)) if "leg_s" in batch.schema.names else 0
-        is_whole = (fraction >= LEAST_WHOLE_FRACTION) & (duration_ms > 0) & (distance_mm > 0)
-        bin_start, slot = clock.bin_and_slot(enter_ms)
-        yield to_blocks(
-            sums.PASS,
-            segment_id,
-            tasks,
-            segment_id=segment_id,
-            vehicle=text_hashes(logged_ids(batch["vehicle_id"])),
-            mm=distance_mm,
-            ms=duration_ms,
-            bin=bin_start,
-            slot=slot,
-            flags=is_whole * sums.WHOLE + is_dense * sums.DENSE,
-            leg_s=np.clip(np.rint(leg_s), 0, LONGEST_LEG_S),
-        )
+        fields = pass_fields(batch, clock)
+        yield to_blocks(sums.PASS, fields["segment_id"], tasks, **fields)
+
+
+def pass_fields(traversals: pa.RecordBatch, clock: Clock) -> dict[str, Array]:
+    """Return the fields of a PASS record for each of the timed traversals.
+
+    Example:
+        pass_fields(batch, Clock("Europe/Lisbon", bin_minutes=60))["ms"]
+    """
+    names = traversals.schema.names
+    enter_ms = milliseconds(traversals["enter"])
+    duration_ms = milliseconds(traversals["exit"]) - enter_ms
+    distance_mm = np.rint(numbers(traversals, "distance_m") * 1000)
+    fraction = numbers(traversals, "fraction") if "fraction" in names else 1
+    is_dense = numbers(traversals, "dense") if "dense" in names else False
+    leg_s = np.nan_to_num(numbers(traversals, "leg_s").astype(float)) if "leg_s" in names else np.zeros(len(traversals))
+    is_whole = (fraction >= LEAST_WHOLE_FRACTION) & (duration_ms > 0) & (distance_mm > 0)
+    bin_start, slot = clock.bin_and_slot(enter_ms)
+    return {
+        "segment_id": numbers(traversals, "segment_id"),
+        "vehicle": text_hashes(logged_ids(traversals["vehicle_id"])),
+        "mm": distance_mm,
+        "ms": duration_ms,
+        "bin": bin_start,
+        "slot": slot,
+        "flags": is_whole * sums.WHOLE + is_dense * sums.DENSE,
+        "leg_s": np.clip(np.rint(leg_s), 0, LONGEST_LEG_S),
+    }
 
 
 def _sum(bins: bool, measure_options: MeasureOptions | None, batches: Batches) -> Iterator[Tables]:

@@ -1,38 +1,28 @@
 """Find the places where many vehicles stop, and the spots where many tours cannot be matched.
 
-Spark counts the stops in each cell of a fine grid, and only the cells reach the driver. A cell is crowded if it has
-many times more stops around it than is usual in its district. Crowded cells that lie close together form a cluster, and
-a cluster that several vehicles share is a place.
+The executors take the steps of `algorithms/places.py`. Only the crowded cells and their clusters reach the driver.
 """
 
-import numpy as np
-import pandas as pd
+from collections.abc import Callable
+from functools import partial
+
 import pyarrow as pa
-import shapely
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from scipy.sparse import csgraph
-from scipy.spatial import KDTree
 
+from roadpulse.algorithms import places
 from roadpulse.algorithms.roads.grid import METRES_PER_DEGREE
-from roadpulse.core.compiled import Array
-from roadpulse.core.geometry import to_xyz
 from roadpulse.core.schemas import SCHEMAS
-from roadpulse.spark.batches import require
+from roadpulse.spark.batches import rebatch, require, whole_groups
+from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.session import from_arrow, to_pandas
 from roadpulse.spark.vehicles import logged_id
 from roadpulse.stages.tours import STOP_KINDS
 
-CELL_M = 30.0
-SPOT_M = 75.0  # a cell's density is the number of stops within this radius
-DISTRICT_M = 1000.0  # and it is compared with the densities within this one
-LEAST_STOPS = 12
-LEAST_CONTRAST = 8.0  # times the district's usual density
-LEAST_VEHICLES = 3
-MOST_SHARE_OF_ONE = 0.5  # if one vehicle makes more of the stops, it is that driver's home
-TERMINAL_DEG = 120.0  # at a terminal, vehicles usually turn by at least this much
 TROUBLE_CELL_M = 150.0
 MOST_TROUBLE_SPOTS = 1000
+
+Step = Callable[[pa.RecordBatch], pa.Table]
 
 
 def find_places(stops: DataFrame, segments: DataFrame | None = None) -> DataFrame:
@@ -45,43 +35,36 @@ def find_places(stops: DataFrame, segments: DataFrame | None = None) -> DataFram
         stops = roadpulse.tours(fixes).stops
         roadpulse.find_places(stops, roadpulse.segments(spark, roads)).show()
     """
-    require(stops, "stops", "vehicle_id", "start", "end", "lon", "lat", "kind", "turn_deg")
+    require(stops, "stops", *places.STOP_COLUMNS, "kind")
     spark = stops.sparkSession
-    long_stops = _in_cells(stops.where(F.col("kind").isin(STOP_KINDS)), CELL_M)
-    by_cell = long_stops.groupBy("row", "column").agg(
-        F.count("*").alias("stops"), F.min("lon").alias("lon"), F.min("lat").alias("lat")
-    )
-    cells = to_pandas(by_cell).sort_values(["row", "column"])
-    crowded = cells.assign(cluster=_clusters(cells)).query("cluster >= 0")[["row", "column", "cluster"]]
-    if crowded.empty:
+    long_stops = stops.where(F.col("kind").isin(STOP_KINDS)).select(*places.STOP_COLUMNS)
+    tiled = map_batches(long_stops, partial(_each_batch, places.count_in_tiles), places.TILED_CELLS, ["lon", "lat"])
+    clusters = places.cluster_cells(_by_group(tiled, "tile", places.crowded_cells, places.CELLS))
+    if clusters.empty:
         return from_arrow(spark, SCHEMAS["places"].empty_table())
 
-    cluster_of_cell = from_arrow(spark, pa.table(crowded.to_dict("series")))
-    clusters = _describe_clusters(long_stops.join(F.broadcast(cluster_of_cell), ["row", "column"]))
-    is_shared = (clusters.vehicles >= LEAST_VEHICLES) & (clusters.most_by_one <= MOST_SHARE_OF_ONE * clusters.stops)
-    places = clusters[is_shared & (clusters.stops >= LEAST_STOPS)]
-    places = places.sort_values(["vehicles", "stops", "cluster"], ascending=False).round({"lon": 6, "lat": 6})
-    places = places.assign(
-        place_id=np.arange(len(places)) + 1,
-        kind=np.where(places.turn_deg >= TERMINAL_DEG, "terminal", "stand"),
-        name=None if segments is None else _nearest_names(places, segments),
-    )
-    return from_arrow(spark, pa.Table.from_pandas(places, SCHEMAS["places"]).replace_schema_metadata())
+    in_clusters = partial(_each_batch, partial(places.stops_in_clusters, clusters=clusters))
+    clustered = map_batches(long_stops, in_clusters, places.CLUSTERED_STOPS)
+    described = _by_group(clustered, "cluster", places.describe_clusters, places.CLUSTERS)
+    roads = None if segments is None else pa.table(to_pandas(segments.select("name", "geometry")))
+    return from_arrow(spark, places.choose_places(described, roads))
 
 
-def _describe_clusters(stops: DataFrame) -> pd.DataFrame:
-    dwell_s = (F.unix_millis("end") - F.unix_millis("start")) / 1000
-    medians = stops.groupBy("cluster").agg(
-        F.median("lon").alias("lon"),
-        F.median("lat").alias("lat"),
-        F.median(dwell_s).alias("dwell_s"),
-        F.median("turn_deg").alias("turn_deg"),
-    )
-    by_vehicle = stops.groupBy("cluster", "vehicle_id").count()
-    counts = by_vehicle.groupBy("cluster").agg(
-        F.sum("count").alias("stops"), F.count("*").alias("vehicles"), F.max("count").alias("most_by_one")
-    )
-    return to_pandas(medians.join(counts, "cluster"))
+def _by_group(rows: DataFrame, key: str, step: Step, schema: pa.Schema) -> pa.Table:
+    """Take a step on whole groups of rows, and collect the little that it gives."""
+    ordered = rows.repartition(key).sortWithinPartitions(key)
+    found = to_pandas(map_batches(ordered, partial(_each_group, step, key), schema))
+    return pa.Table.from_pandas(found, schema)
+
+
+def _each_batch(step: Step, batches: Batches) -> Batches:
+    for batch in rebatch(batches, last_cut=len):
+        yield from step(batch).to_batches()
+
+
+def _each_group(step: Step, key: str, batches: Batches) -> Batches:
+    for batch in whole_groups(batches, key):
+        yield from step(batch).to_batches()
 
 
 def find_trouble_spots(breaks: DataFrame) -> DataFrame:
@@ -108,44 +91,3 @@ def _in_cells(rows: DataFrame, size_m: float) -> DataFrame:
     row = F.floor(F.col("lat") / size_deg)
     column = F.floor(F.col("lon") * F.cos(F.radians(row * size_deg)) / size_deg)
     return rows.withColumns({"row": row, "column": column})
-
-
-def _clusters(cells: pd.DataFrame) -> Array:
-    """Return the number of each crowded cell's cluster, and -1 for the other cells."""
-    cluster = np.full(len(cells), -1)
-    if cells.empty:
-        return cluster
-    xyz = to_xyz(cells.lon.to_numpy(), cells.lat.to_numpy())
-    is_crowded = _is_crowded(xyz, cells.stops.to_numpy())
-    if is_crowded.any():
-        tree = KDTree(xyz[is_crowded])
-        neighbours = tree.sparse_distance_matrix(tree, 2 * SPOT_M).tocsr()
-        _, cluster[is_crowded] = csgraph.connected_components(neighbours)
-    return cluster
-
-
-def _is_crowded(xyz: Array, stops: Array) -> Array:
-    tree = KDTree(xyz)
-    pairs = tree.sparse_distance_matrix(tree, SPOT_M, output_type="ndarray")
-    density = np.bincount(pairs["i"], weights=stops[pairs["j"]])
-    is_crowded = density >= LEAST_STOPS
-    for cell in np.flatnonzero(is_crowded):
-        district = np.array(tree.query_ball_point(xyz[cell], DISTRICT_M))
-        others = district[np.linalg.norm(xyz[district] - xyz[cell], axis=1) > 2 * SPOT_M]
-        if len(others):
-            # Where few stop at all, as at an airport, the cells that have stops are mostly the crowd's own. So their
-            # median is capped by what the density would be if the district's stops were spread evenly.
-            even_density = stops[others].sum() * (SPOT_M / DISTRICT_M) ** 2
-            usual_density = min(np.median(density[others]), 2 * even_density)
-            is_crowded[cell] = density[cell] >= LEAST_CONTRAST * usual_density
-    return is_crowded
-
-
-def _nearest_names(places: pd.DataFrame, segments: DataFrame) -> Array | None:
-    named = to_pandas(segments.select("name", "geometry").dropna()).sort_values("name")
-    if named.empty:
-        return None
-    roads = shapely.STRtree(shapely.from_wkb(named["geometry"].to_numpy(object)))
-    place, road = roads.query_nearest(shapely.points(places[["lon", "lat"]].to_numpy(float)))
-    first_by_name = pd.Series(road).groupby(place).min()  # of the roads that are equally near
-    return named["name"].to_numpy()[first_by_name]

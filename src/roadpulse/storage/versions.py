@@ -41,6 +41,7 @@ class Version:
     roads_version: int = ROADS.version  # of the stage that cut the map into segments
     timezone: str
     weekend: str
+    holidays: str | None = None
     threshold_s: float
     speeds_file: str
     page_file: str

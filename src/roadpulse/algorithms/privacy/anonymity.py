@@ -27,7 +27,7 @@ from roadpulse.core.periods import Cell
 LOWERED_BIN = np.dtype([("segment", "i8"), ("bin", "i8"), ("anonymity", "i8")])
 NOTHING_NEW = np.iinfo(np.int64).max  # the bound of a cell that follows from those before it
 MOST_CUTS = 3  # that are tried in every combination
-MOST_CUTS_OF_EXTRA = 7
+LEAST_RATED = 2  # any lower anonymity is given as 1
 USUAL_MIN_VEHICLES = 3  # at which the hours go before the named periods; any order is safe
 
 
@@ -58,28 +58,14 @@ def anonymity_of(sightings: Sightings, cells: Sequence[Cell]) -> Anonymity:
     >>> found.of_cells.tolist(), found.lowered_bins.tolist()
     ([[5]], [(0, 8, 1)])
     """
-    return _anonymity_of(sightings, cells, [], least=2)
-
-
-def may_add(sightings: Sightings, cells: Sequence[Cell], extra: Sequence[Cell], min_vehicles: int) -> Array:
-    """Return, by segment and extra cell, whether it may be published beside those of `cells` and bins that are.
-
-    Example:
-        may_add(sightings, cells, [before, after], min_vehicles=3).all(axis=1)
-    """
-    found = _anonymity_of(sightings, cells, extra, least=max(min_vehicles, 2))
-    return found.of_cells[:, len(cells) :] >= min_vehicles
-
-
-def _anonymity_of(sightings: Sightings, cells: Sequence[Cell], extra: Sequence[Cell], least: int) -> Anonymity:
     # Sorted numbers make the result the same whatever the order of the rows, and whatever other segments there are.
     vehicle, _ = pd.factorize(sightings.vehicle, sort=True)
     bin_number, bins = pd.factorize(sightings.bin, sort=True)
-    layout = Layout.of(cells, extra, len(bins))
+    layout = Layout.of(cells, len(bins))
     packed = layout.pack(vehicle, bin_number, sightings.slot)[np.argsort(sightings.segment, kind="stable")]
     sizes = np.bincount(sightings.segment)
     found = Anonymity(np.zeros((len(sizes), layout.cells), np.int32), np.zeros(len(packed), LOWERED_BIN))
-    count = _rate_segments(packed, firsts(sizes), layout, least, Partition.for_rows(sizes.max()), Moves.empty(), found)
+    count = _rate_segments(packed, firsts(sizes), layout, Partition.for_rows(sizes.max()), Moves.empty(), found)
     lowered = found.lowered_bins[:count]
     lowered["bin"] = bins[lowered["bin"]]
     return Anonymity(found.of_cells, lowered)
@@ -87,16 +73,16 @@ def _anonymity_of(sightings: Sightings, cells: Sequence[Cell], extra: Sequence[C
 
 @kernel
 def _rate_segments(
-    packed: Array, first: Array, layout: Layout, least: int, partition: Partition, known: Moves, found: Anonymity
+    packed: Array, first: Array, layout: Layout, partition: Partition, known: Moves, found: Anonymity
 ) -> int:
-    """Fill `found`, and return the number of lowered bins. An anonymity under `least` is given as 1."""
+    """Fill `found`, and return the number of lowered bins."""
     count = 0
     cell_of_bin = np.full(layout.bins, -1)
     for segment in range(len(first) - 1):
         members = list_members(packed[first[segment] : first[segment + 1]], layout, cell_of_bin)
         blocks.start(partition, members.vehicle_of_row)
         moves.start(known)
-        anonymity = _rate_cells(members, layout, least, partition, known)
+        anonymity = _rate_cells(members, layout, partition, known)
         for cell in range(layout.cells):
             found.of_cells[segment, cell] = anonymity[cell]
         for cell in range(layout.cells, len(anonymity)):
@@ -110,11 +96,11 @@ def _rate_segments(
 
 
 @kernel
-def _rate_cells(members: Members, layout: Layout, least: int, partition: Partition, known: Moves) -> Array:
+def _rate_cells(members: Members, layout: Layout, partition: Partition, known: Moves) -> Array:
     """Return each cell's anonymity. A bound is worked out anew only when its cell comes first."""
     anonymity = np.minimum(members.vehicles, 1)
     waiting = [
-        _turn_of(members, layout, cell, least) for cell in range(len(anonymity)) if members.vehicles[cell] >= least
+        _turn_of(members, layout, cell) for cell in range(len(anonymity)) if members.vehicles[cell] >= LEAST_RATED
     ]
     heapq.heapify(waiting)
     last_rows = members.rows[:0]
@@ -122,25 +108,23 @@ def _rate_cells(members: Members, layout: Layout, least: int, partition: Partiti
         negative_level, negative_size, first_row, cell = heapq.heappop(waiting)
         level = -negative_level
         rows = rows_of(members, cell)
-        if level < least:
+        if level < LEAST_RATED:
             break
         bound = NOTHING_NEW
         if not _are_same(rows, last_rows):
-            bound = _try_cell(members, partition, known, rows, level, _most_cuts(layout, cell))
+            bound = try_cell(members, partition, known, rows, level, most_cuts_of(layout, cell))
         if bound >= level:
             anonymity[cell] = level
             last_rows = rows
-        elif bound >= least:
+        elif bound >= LEAST_RATED:
             heapq.heappush(waiting, (-bound, negative_size, first_row, cell))
     return anonymity
 
 
 @kernel
-def _turn_of(members: Members, layout: Layout, cell: int, least: int) -> tuple[int, int, int, int]:
+def _turn_of(members: Members, layout: Layout, cell: int) -> tuple[int, int, int, int]:
     """Return what the cells are sorted by. Of two with one bound the larger goes first, and equal cells go together."""
     rows = rows_of(members, cell)
-    if layout.first_extra <= cell < layout.cells:
-        return -least, 1, 0, cell
     if (
         cell < layout.cells
         and 0 < vehicles_beside_hours(members, layout, cell, USUAL_MIN_VEHICLES) < USUAL_MIN_VEHICLES
@@ -150,11 +134,9 @@ def _turn_of(members: Members, layout: Layout, cell: int, least: int) -> tuple[i
 
 
 @lean_kernel
-def _most_cuts(layout: Layout, cell: int) -> int:
+def most_cuts_of(layout: Layout, cell: int) -> int:
     """A segment has too many bins to go through all of its rows for each."""
-    if cell >= layout.cells:
-        return 0
-    return MOST_CUTS if cell < layout.first_extra else MOST_CUTS_OF_EXTRA
+    return MOST_CUTS if cell < layout.cells else 0
 
 
 @lean_kernel
@@ -166,7 +148,7 @@ def _are_same(rows: Array, others: Array) -> bool:
 
 
 @lean_kernel
-def _try_cell(members: Members, partition: Partition, known: Moves, rows: Array, level: int, most_cuts: int) -> int:
+def try_cell(members: Members, partition: Partition, known: Moves, rows: Array, level: int, most_cuts: int) -> int:
     """Return the cell's bound, and count the cell as published if that reaches `level`."""
     blocks.mark(partition, rows)
     bound = max(blocks.vehicles_in_cuts(partition), moves.vehicles_in_moves(known, partition))

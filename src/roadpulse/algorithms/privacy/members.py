@@ -16,27 +16,24 @@ class Layout(NamedTuple):
     bins: int
     slots: int
     cells: int
-    first_extra: int
     slot_first: Array
     slot_cells: Array
     period_first: Array
     period_hours: Array
 
     @classmethod
-    def of(cls, cells: Sequence[Cell], extra: Sequence[Cell], bins: int) -> Self:
+    def of(cls, cells: Sequence[Cell], bins: int) -> Self:
         """Return the layout for these cells and that many bins. Every slot must lie in one of the cells."""
-        every_cell = [*cells, *extra]
-        by_slot = np.array(sorted((slot, number) for number, cell in enumerate(every_cell) for slot in cell.slots))
+        by_slot = np.array(sorted((slot, number) for number, cell in enumerate(cells) for slot in cell.slots))
         hours = [(number, cell.slots) for number, cell in enumerate(cells) if cell.period in HOUR_NAMES]
         by_period = [
             [] if cell.period in (*HOUR_NAMES, WHOLE_DAY) else [hour for hour, slots in hours if slots <= cell.slots]
-            for cell in every_cell
+            for cell in cells
         ]
         return cls(
             bins=bins,
             slots=int(by_slot[-1, 0]) + 1,
-            cells=len(every_cell),
-            first_extra=len(cells),
+            cells=len(cells),
             slot_first=firsts(np.bincount(by_slot[:, 0])),
             slot_cells=by_slot[:, 1].copy(),
             period_first=firsts(np.array([len(numbers) for numbers in by_period])),
@@ -61,7 +58,7 @@ class Members(NamedTuple):
 @kernel
 def list_members(packed: Array, layout: Layout, cell_of_bin: Array) -> Members:
     """Return the cells of a segment's sightings. `cell_of_bin` is room to work in, and holds -1 before and after."""
-    own = _distinct(packed)
+    own = distinct(packed)
     bins = np.empty(len(own), np.int64)
     sizes = np.zeros(layout.cells + len(own), np.int64)
     count = layout.cells
@@ -118,8 +115,8 @@ def vehicles_beside_hours(members: Members, layout: Layout, cell: int, least: in
 
 
 @kernel
-def _distinct(values: Array) -> Array:
-    """The distinct values in order, in the array's own memory."""
+def distinct(values: Array) -> Array:
+    """Return the distinct values in order, in the array's own memory."""
     values.sort()
     count = 0
     for value in values:

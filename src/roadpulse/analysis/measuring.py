@@ -1,0 +1,165 @@
+"""Work out the measures or the bins of each part of a division, without Spark.
+
+The kernels are those of the stages. They take each pair of a segment and a part for a segment. The passes are first
+sorted by segment into buckets on the disk, and the cores then take a bucket each.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from roadpulse.algorithms.measures import formulas, sums
+from roadpulse.algorithms.privacy.anonymity import LOWERED_BIN, Anonymity, Sightings
+from roadpulse.algorithms.privacy.parts import NO_PART, anonymity_of_parts
+from roadpulse.algorithms.privacy.tables import bin_table
+from roadpulse.analysis.division import Division
+from roadpulse.analysis.grid import Grid
+from roadpulse.analysis.privacy import anonymities, privacy_columns
+from roadpulse.analysis.spill import Spill
+from roadpulse.analysis.study import Study
+from roadpulse.core.clock import MINUTE_MS
+from roadpulse.core.compiled import Array
+from roadpulse.core.days import milliseconds
+from roadpulse.core.periods import free_flow_of
+from roadpulse.core.schemas import NO_CHANNEL, TEXT
+from roadpulse.core.settings import Settings
+from roadpulse.core.stages import ROUTE
+from roadpulse.spark.batches import rebatch
+from roadpulse.stages.pivot import NEEDED, OPTIONAL, pass_fields
+
+BUCKET_PASSES = 1_000_000
+MOST_THREADS = 8  # each holds a bucket
+STORED = ["segment_id", "days", "period", "free_flow_kmh", *privacy_columns("measures")]
+MEASURES = ("measures",)
+BINS = ("segment_times", "bin_anonymity")
+
+
+class _Pairs(NamedTuple):
+    """The pairs of a segment and a part in one bucket."""
+
+    segment_id: Array
+    part: Array
+    passes: sums.SortedPasses  # with the number of its pair in place of each `segment_id`
+    anonymity: Anonymity
+
+
+class PartMeasurer:
+    """Makes the tables of all the parts at once, since what one part may show depends on the others."""
+
+    def __init__(self, study: Study, division: Division, segment_ids: Sequence[int] | None) -> None:
+        self.study = study
+        self.division = division
+        self.wanted = {} if segment_ids is None else {"segment_id": segment_ids}
+        self.buckets = study.manifest.require(ROUTE).result.rows.get("traversals", 0) // BUCKET_PASSES + 1
+        # The stored ratings know only the measured dates, so nothing can be said for a part that holds others too.
+        is_measured = all(dates & study.dates == dates for dates in division.date_sets)
+        self.stores_own_least = study.manifest.settings.fill(Settings()).min_vehicles
+        self.is_rated = is_measured and study.settings.min_vehicles > 1
+
+    def write(self, tables: Sequence[str], results: Spill) -> None:
+        """Add the rows of MEASURES or of BINS to `results`, in a group for each part."""
+        threads = min(os.cpu_count() or 1, MOST_THREADS)
+        with closing(Spill()) as inputs, ThreadPoolExecutor(threads) as pool:
+            for table, rows in self._inputs():
+                inputs.add(table, rows["segment_id"].to_numpy() % self.buckets, rows)
+            for first in range(0, self.buckets, threads):
+                buckets = range(first, min(first + threads, self.buckets))
+                for found in pool.map(lambda bucket: list(self._measure(inputs, bucket, tables)), buckets):
+                    for table, parts, rows in found:
+                        results.add(table, parts, rows)
+
+    def write_traversals(self, results: Spill) -> None:
+        """Add the traversals themselves to `results`, in a group for each part."""
+        for batch in rebatch(self.study.store.tables.scan("traversals", None, **self.wanted), len, BUCKET_PASSES):
+            part = self.division.parts_of(batch)
+            results.add("traversals", part[part != NO_PART], pa.table(batch.filter(part != NO_PART)))
+
+    def _inputs(self) -> Iterator[tuple[str, pa.Table]]:
+        tables = self.study.store.tables
+        columns = list(dict.fromkeys([*NEEDED, *OPTIONAL, "timed", *self.division.columns]))
+        for batch in rebatch(tables.scan("traversals", columns, **self.wanted), len, BUCKET_PASSES):
+            part = self.division.parts_of(batch)
+            # To judge a part, the rule must see all the passes of the whole.
+            is_needed = self.study.covers(batch["enter"]) if self.is_rated else part != NO_PART
+            is_needed &= batch["timed"].fill_null(True).to_numpy(zero_copy_only=False)
+            fields = pass_fields(batch.filter(is_needed), self.study.clock)
+            typed = {name: values.astype(sums.PASS[name]) for name, values in fields.items()}
+            yield "passes", pa.table(typed | {"part": part[is_needed]})
+        for batch in rebatch(tables.scan("measures", STORED, **self.wanted), len, BUCKET_PASSES):
+            yield "measures", pa.table(batch)
+        if self.is_rated and tables.has("bin_anonymity"):
+            for batch in rebatch(
+                tables.scan("bin_anonymity", None, channel=[NO_CHANNEL], **self.wanted), len, BUCKET_PASSES
+            ):
+                yield "bin_anonymity", pa.table(batch)
+
+    def _measure(self, inputs: Spill, bucket: int, tables: Sequence[str]) -> Iterator[tuple[str, Array, pa.Table]]:
+        """Yield each table's name, the part of each of its rows, and the rows."""
+        batches = list(inputs.scan("passes", bucket))
+        if not any((batch["part"].to_numpy() != NO_PART).any() for batch in batches):
+            return
+        stored = pa.Table.from_batches(inputs.scan("measures", bucket), self.study.schema("measures", STORED))
+        lowered = pa.Table.from_batches(inputs.scan("bin_anonymity", bucket), self.study.schema("bin_anonymity"))
+        pairs = self._pair(pa.Table.from_batches(batches), stored, lowered)
+        found = [self._measures_table(pairs, stored)] if tables == MEASURES else _bin_tables(pairs)
+        for table, rows in zip(tables, found, strict=True):
+            pair = rows["segment_id"].to_numpy()
+            yield table, pairs.part[pair], _with_column(rows, "segment_id", pa.array(pairs.segment_id[pair]))
+
+    def _pair(self, rows: pa.Table, stored: pa.Table, lowered: pa.Table) -> _Pairs:
+        part = rows["part"].to_numpy()
+        passes = np.empty(len(rows), sums.PASS)
+        for name in sums.PASS.names or ():
+            passes[name] = rows[name].to_numpy()
+        segment, segment_ids = pd.factorize(passes["segment_id"])
+        parts = part.max() + 1
+        own = passes[part != NO_PART]
+        own["segment_id"], keys = pd.factorize((segment * parts + part)[part != NO_PART], sort=True)
+
+        cells = self.study.cells
+        if self.is_rated:
+            least = self.study.settings.min_vehicles
+            sightings = Sightings(segment, passes["vehicle"], passes["bin"], passes["slot"])
+            whole = Anonymity(self._cell_anonymity(segment_ids, stored), _lowered_bins(segment_ids, lowered))
+            anonymity = anonymity_of_parts(sightings, part, cells, whole, self.stores_own_least, least)
+        else:
+            anonymity = Anonymity(np.ones((len(keys), len(cells)), np.int32), np.zeros(0, LOWERED_BIN))
+        return _Pairs(segment_ids[keys // parts], keys % parts, sums.SortedPasses.of(own), anonymity)
+
+    def _cell_anonymity(self, segment_ids: Array, stored: pa.Table) -> Array:
+        grid = Grid(segment_ids, [(cell.days, cell.period) for cell in self.study.cells])
+        return grid.filled(grid.positions(stored), anonymities(stored).to_numpy(), 0).T.astype(np.int32, order="C")
+
+    def _measures_table(self, pairs: _Pairs, stored: pa.Table) -> pa.Table:
+        """Free flow belongs to the road, so every part has that of the whole. Their delays can thus be compared."""
+        cells, rule = self.study.cells, free_flow_of(self.study.measured_with.free_flow)
+        roads = stored.take(pc.index_in(pa.array(pairs.segment_id), stored["segment_id"]))
+        totals = sums.sum_cells(pairs.passes, cells, rule.percentile)
+        anonymity = pairs.anonymity.of_cells[totals["segment_id"], totals["key"]]
+        rows = formulas.measures_table(totals, anonymity, cells, rule, pd.Series(roads["free_flow_kmh"].to_numpy()))
+        return _with_column(rows, "free_flow_vehicles", roads["free_flow_vehicles"].take(rows["segment_id"]))
+
+
+def _bin_tables(pairs: _Pairs) -> list[pa.Table]:
+    channels = pa.repeat(pa.scalar(NO_CHANNEL, TEXT), len(pairs.part))
+    lowered = bin_table(pairs.anonymity, np.arange(len(pairs.part)), channels)
+    return [formulas.times_table(sums.sum_bins(pairs.passes)), lowered]
+
+
+def _lowered_bins(segment_ids: Array, rows: pa.Table) -> Array:
+    lowered = np.zeros(len(rows), LOWERED_BIN)
+    lowered["segment"] = pd.Index(segment_ids).get_indexer(rows["segment_id"].to_numpy())
+    lowered["bin"] = milliseconds(rows["bin_start"]) // MINUTE_MS
+    lowered["anonymity"] = rows["anonymity"].to_numpy()
+    return lowered
+
+
+def _with_column(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:
+    return rows.set_column(rows.schema.get_field_index(name), name, values)

@@ -12,17 +12,16 @@ import shapely
 
 from roadpulse.api.matching import THREADS, Job, as_lines, with_points
 from roadpulse.core.compiling import telling_of_compiling
-from roadpulse.core.schemas import LONG, REAL, TEXT
+from roadpulse.core.limits import JSON_INTEGERS_END
+from roadpulse.core.schemas import LONG, TEXT
 from roadpulse.core.settings import Settings
 from roadpulse.readers.files import find_sources
 from roadpulse.readers.frames import sample_of
 from roadpulse.readers.overlap import check_overlap
+from roadpulse.readers.value_forms import as_numbers
 from roadpulse.readers.whole_files import WholeFiles, read_whole_files
 from roadpulse.stages.snapping import Matched, match_parsed, refuse_clash
 
-# Text becomes a number only if nothing is lost: not a zero in front, and no digit of a long id.
-WHOLE_NUMBER = r"^(0|-?[1-9]\d{0,14})$"
-REAL_NUMBER = rf"{WHOLE_NUMBER}|^-?(0|[1-9]\d{{0,14}})\.\d+$"
 RESERVED_NAMES = {"gpkg": ("geometry", "geom", "fid")}  # by format; the others reserve only the first
 
 
@@ -56,7 +55,11 @@ class MatchedFiles:
         return list(self.points.column(-1).to_pandas().value_counts().items())
 
     def _typed(self, column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
-        return _as_numbers(column) if self.files.is_text and kind != "csv" else column
+        if kind == "csv" or not self.files.is_text or column.type != TEXT:
+            return column
+        typed = as_numbers(column)
+        is_long_id = typed.type == LONG and pc.max(pc.abs(typed)).as_py() >= JSON_INTEGERS_END
+        return column if kind == "geojson" and is_long_id else typed
 
 
 def match_files(inputs: Sequence[str], map_file: str, settings: Settings, prefix: str) -> MatchedFiles:
@@ -73,16 +76,6 @@ def match_files(inputs: Sequence[str], map_file: str, settings: Settings, prefix
         check_overlap(sample_of(files.parsed.raw), job.roads, settings.crs)
         matched = match_parsed(files.parsed, job.roads, job.threshold_s, THREADS)
     return MatchedFiles(files, matched.points(len(files.rows), prefix), matched)
-
-
-def _as_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if column.type != TEXT:
-        return column
-    values = pc.if_else(pc.equal(column, ""), None, column)
-    for pattern, kind in ((WHOLE_NUMBER, LONG), (REAL_NUMBER, REAL)):
-        if pc.all(pc.match_substring_regex(values, pattern)).as_py():
-            return values.cast(kind)
-    return column
 
 
 def _nullable(kind: pa.DataType) -> object:

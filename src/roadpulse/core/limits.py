@@ -16,3 +16,4 @@ MOST_KEPT_COLUMNS = 32
 LONGEST_KEPT_VALUE = 1000  # characters
 LARGEST_BODY_BYTES = LONGEST_LINE_BYTES  # of an HTTP request
 LARGEST_BATCH = 10_000  # items in one request or message
+JSON_INTEGERS_END = 2**53  # from here on JavaScript loses digits

@@ -11,7 +11,7 @@ import pandas as pd
 from fastapi import FastAPI, Path, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from roadpulse.core.limits import LARGEST_BATCH
+from roadpulse.core.limits import JSON_INTEGERS_END, LARGEST_BATCH
 from roadpulse.server import models
 from roadpulse.server.models import Heading, Lat, Lon, Time, reply
 from roadpulse.server.snapshot import REACH_M, Snapshot
@@ -19,7 +19,6 @@ from roadpulse.server.traces import match_trace
 from roadpulse.server.watcher import VersionWatcher
 
 Limit = Annotated[int, Query(ge=1, le=LARGEST_BATCH)]
-JSON_INTEGERS_END = 2**53  # from here on JavaScript loses digits
 
 
 def add_road_routes(app: FastAPI, watcher: VersionWatcher) -> None:

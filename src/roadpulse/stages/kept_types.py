@@ -13,20 +13,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_type
 
 from roadpulse.core.days import days_in
-from roadpulse.core.schemas import LONG, REAL, TEXT
+from roadpulse.core.schemas import LONG, TEXT
 from roadpulse.core.stage_results import FormsByDay
+from roadpulse.readers.value_forms import MISSING, MISSING_WORDS, form_of, type_of
 from roadpulse.spark.mapping import Batches, map_batches
 
-# The forms in which a value may be written. A long integer has more digits than a double is sure to hold.
-MISSING, INTEGER, LONG_INTEGER, DECIMAL, OTHER = "missing", "integer", "long_integer", "decimal", "other"
-MISSING_WORDS = ("NA", "N/A", "NaN", "nan", "NULL", "null", "None", r"\N")  # among numbers; among texts they are texts
-# A leading zero or plus, or an exponent without a sign, is more likely part of a name: 007, +351, 12E4.
-PATTERNS = {
-    INTEGER: r"^-?(0|[1-9]\d{0,14})$",
-    LONG_INTEGER: r"^-?[1-9]\d{15,18}$",
-    DECIMAL: r"^-?((0|[1-9]\d{0,14})?\.\d+|\d(\.\d+)?[eE][-+]\d\d?)$",
-}
-LARGEST_LONG = str(2**63 - 1)
 FORMS = pa.schema({"day": LONG, "name": TEXT, "form": TEXT})
 
 
@@ -45,10 +36,11 @@ def forms_by_day(raw: DataFrame) -> FormsByDay:
 def types_of(names: Iterable[str], forms: FormsByDay) -> pa.Schema:
     """Return the named columns, each in the narrowest type that holds its values on all days.
 
-    >>> types_of(["fare", "line"], {"1": {"fare": {INTEGER}}, "2": {"fare": {DECIMAL}, "line": {INTEGER, OTHER}}}).types
+    >>> forms = {"1": {"fare": {"integer"}}, "2": {"fare": {"decimal"}, "line": {"integer", "other"}}}
+    >>> types_of(["fare", "line"], forms).types
     [DataType(double), DataType(string)]
     """
-    return pa.schema({name: _type_of(_forms_of(name, forms.values())) for name in names})
+    return pa.schema({name: type_of(_forms_of(name, forms.values())) for name in names})
 
 
 def has_values(name: str, forms: FormsByDay) -> bool:
@@ -79,29 +71,15 @@ def _forms_of(name: str, days: Iterable[Mapping[str, Collection[str]]]) -> set[s
     return {form for by_name in days for form in by_name.get(name, ())} - {MISSING}
 
 
-def _type_of(forms: set[str]) -> pa.DataType:
-    if forms and forms <= {INTEGER, LONG_INTEGER}:
-        return LONG
-    return REAL if forms and forms <= {INTEGER, DECIMAL} else TEXT
-
-
 def _distinct_forms(batches: Batches) -> Iterator[pa.RecordBatch]:
     for batch in filter(len, batches):
         kept = batch["kept"].cast(pa.list_(pa.struct({"key": TEXT, "value": TEXT})))
         names, texts = kept.flatten().flatten()
         day = days_in(batch["time"])[pc.list_parent_indices(kept).to_numpy()]
         values = _distinct(pa.table({"day": day, "name": names, "text": texts}))
-        forms = pa.table([values["day"], values["name"], _form_of(values["text"].combine_chunks())], schema=FORMS)
+        forms = pa.table([values["day"], values["name"], form_of(values["text"].combine_chunks())], schema=FORMS)
         yield from _distinct(forms).to_batches()
 
 
 def _distinct(rows: pa.Table) -> pa.Table:
     return rows.group_by(rows.column_names, use_threads=False).aggregate([])
-
-
-def _form_of(texts: pa.Array) -> pa.Array:
-    has_form = {form: pc.match_substring_regex(texts, pattern) for form, pattern in PATTERNS.items()}
-    digits = pc.utf8_lpad(pc.utf8_ltrim(texts, "-"), len(LARGEST_LONG), "0")
-    has_form[LONG_INTEGER] = pc.and_(has_form[LONG_INTEGER], pc.less_equal(digits, LARGEST_LONG))
-    has_form[MISSING] = pc.is_in(texts, pa.array(["", *MISSING_WORDS]))
-    return pc.case_when(pc.make_struct(*has_form.values()), *has_form, OTHER)

@@ -30,6 +30,10 @@ SQL_DEFAULTS = {
     # Routing costs far more for each byte than Spark assumes when it merges small partitions.
     "spark.sql.adaptive.coalescePartitions.enabled": "false",
 }
+JAVA_NAMES = (
+    "functions", "PythonUtils", "PythonRDD", "SimplePythonFunction", "SparkSession",
+    "org.apache.spark.sql.execution.python.UserDefinedPythonFunction", "org.apache.spark.storage.StorageLevel",
+)  # fmt: skip
 SECRET_KEY = r"(?i)(password|secret|secret\.key|token)$"
 log_file: Path | None = None  # where the output of Java goes, if this process started it
 
@@ -98,8 +102,12 @@ def require_spark_3() -> None:
 
 def _with_cached_java_names(spark: SparkSession) -> SparkSession:
     """PySpark looks these up in all of Java's archives for each column that it makes: a quarter of a small run."""
-    for name in ("org", "functions", "PythonUtils", "PythonRDD", "SimplePythonFunction", "SparkSession"):
-        setattr(spark._jvm, name, getattr(spark._jvm, name))
+    for dotted_name in JAVA_NAMES:
+        package = spark._jvm
+        for name in dotted_name.split("."):
+            member = getattr(package, name)
+            setattr(package, name, member)
+            package = member
     return spark
 
 

@@ -18,6 +18,7 @@ from roadpulse.core.window import Window
 from roadpulse.pipeline.kept_search import KeptSearch
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.readers.files import Source, find_sources, is_remote
+from roadpulse.readers.id_cache import IdCache
 from roadpulse.readers.overlap import check_axis_order, check_overlap
 from roadpulse.readers.remote import check_address, copy_here
 from roadpulse.readers.rows import ReadOptions
@@ -159,15 +160,19 @@ class Intake:
             check_address(address)
             address_of_copy |= copy_here(spark(), address, scratch_folder() / uuid.uuid4().hex)
         local = [given for given in inputs if not is_remote(given)]
-        files, passed_over = find_sources([*local, *address_of_copy], self.options.choice.named_by_file)
-        return [self._identified(_with_origin(file, address_of_copy)) for file in files], passed_over
+        ids = IdCache(self.settings.store) if self.settings.store else None
+        files, passed_over = find_sources([*local, *address_of_copy], self.options.choice.named_by_file, ids)
+        files = [self._identified(_with_origin(file, address_of_copy), ids) for file in files]
+        if ids:
+            ids.save()
+        return files, passed_over
 
-    def _identified(self, file: Source) -> Source:
+    def _identified(self, file: Source, ids: IdCache | None) -> Source:
         """A file's name is part of its id if it gives the vehicle, and a stored file has its own options for that."""
         named_by_file = self.options_of(file).choice.named_by_file
         if named_by_file == self.options.choice.named_by_file:
             return file
-        (same_file,), _ = find_sources([file.path], named_by_file)
+        (same_file,), _ = find_sources([file.path], named_by_file, ids)
         return file._replace(source_id=same_file.source_id)
 
     def _open_table(self, address: str) -> OwnTable:

@@ -14,6 +14,7 @@ from roadpulse.core.errors import InputError
 from roadpulse.core.limits import DEEPEST_FOLDERS
 from roadpulse.readers.documents import compression_of, open_bytes, plain_name
 from roadpulse.readers.forgotten import Forgotten
+from roadpulse.readers.id_cache import IdCache, stamp_of
 from roadpulse.readers.signatures import is_poll
 
 LOG_ENDINGS = (
@@ -49,10 +50,13 @@ class Source(NamedTuple):
         return os.path.isfile(root + self.path) and os.path.getsize(root + self.path) == self.size
 
 
-def find_sources(inputs: Iterable[str | Path], named_by_file: bool) -> tuple[list[Source], list[str]]:
+def find_sources(
+    inputs: Iterable[str | Path], named_by_file: bool, cache: IdCache | None = None
+) -> tuple[list[Source], list[str]]:
     """Return the logs among these files, folders and globs, and the paths of the folders' other files.
 
     Logs with the same content count once. With `named_by_file`, the name gives the vehicle, so it counts as content.
+    A file that the `cache` knows by its size and times is not read.
 
     Example:
         sources, passed_over = find_sources(["logs/", "extra/*.csv.gz"], named_by_file=False)
@@ -64,7 +68,7 @@ def find_sources(inputs: Iterable[str | Path], named_by_file: bool) -> tuple[lis
         if not paths:
             raise InputError(f"{given} holds no logs: expected files that end in {', '.join(LOG_ENDINGS)}.")
         for path in paths:
-            source = _identify(path, named_by_file)
+            source = _identify(path, named_by_file, cache)
             sources.setdefault(source.source_id, source)
     return list(sources.values()), passed_over
 
@@ -151,16 +155,26 @@ def _is_store(folder: Path) -> bool:
     return (folder / "roadpulse.json").exists()
 
 
-def _identify(path: Path, named_by_file: bool) -> Source:
+def _identify(path: Path, named_by_file: bool, cache: IdCache | None) -> Source:
     try:
-        with path.open("rb") as content:
-            digest = hashlib.file_digest(content, "sha256")
-        for part in parts_of(str(path))[1:]:
-            with open(part, "rb") as content:
-                digest.update(hashlib.file_digest(content, "sha256").digest())
+        stamp = stamp_of(parts_of(str(path)), named_by_file) if cache else None
+        if cache and stamp:
+            source_id = cache.earlier.get(stamp) or _id_of_content(path, named_by_file)
+            cache.current[stamp] = source_id
+        else:
+            source_id = _id_of_content(path, named_by_file)
     except OSError as problem:
         raise InputError(f"Cannot read {path}: {problem.strerror}.") from problem
-    return Source(_source_id(digest, path, named_by_file), str(path), path.stat().st_size)
+    return Source(source_id, str(path), path.stat().st_size)
+
+
+def _id_of_content(path: Path, named_by_file: bool) -> int:
+    with path.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256")
+    for part in parts_of(str(path))[1:]:
+        with open(part, "rb") as content:
+            digest.update(hashlib.file_digest(content, "sha256").digest())
+    return _source_id(digest, path, named_by_file)
 
 
 def unpacked_size(file: Source, most: int) -> int:

@@ -18,7 +18,7 @@ class Result:
         'segment_times 24, timetable 3'
         """
         values = vars(self) | getattr(self, "rows", {})
-        return ", ".join(f"{name} {value}" for name, value in values.items() if isinstance(value, int | float))
+        return ", ".join(f"{name} {value}" for name, value in values.items() if type(value) in (int, float))
 
 
 @dataclass(kw_only=True)
@@ -73,6 +73,7 @@ class ToursResult(Result):
     jams: int
     fixes_in_tours: int
     fixes_in_stops: int
+    is_pinned: bool = False  # new days no longer move the threshold
 
 
 @dataclass
@@ -105,6 +106,7 @@ class RouteResult(Result):
     is_whole: bool  # all days were routed in one run
     held_out: HeldOutError | None = None  # on the tours that were routed last
     outside_map: OutsideMap | None = None  # only if many fixes are
+    is_pinned: bool = False  # new days no longer change the road costs
 
     def files(self) -> list[str | None]:
         """What was learned."""

@@ -18,6 +18,7 @@ from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.settings import Settings
 from roadpulse.core.stage_results import RoadsResult, RouteResult
 from roadpulse.core.stages import INGEST, ROUTE, TOURS
+from roadpulse.pipeline.pinning import has_enough_rows, stays_pinned
 from roadpulse.pipeline.run import Outcome, Run
 from roadpulse.readers.overlap import MANY_OUTSIDE, check_overlap, find_outside
 from roadpulse.stages.ingest import sample_positions
@@ -50,6 +51,7 @@ def route(run: Run, days: DaySelection) -> Outcome[RouteResult]:
     """Route those days' new tours, or all tours if the road costs have to be calibrated again."""
     outcome = _route_stale(run, days)
     result = outcome.result
+    result.is_pinned = has_enough_rows(run)
     # Only a store with many fixes off the roads pays for a look at all of them.
     may_be_outside = (
         result.rows.get("off_road", 0) > MANY_OUTSIDE / 2 * run.manifest.require(TOURS).result.fixes_in_tours
@@ -65,8 +67,11 @@ def _route_stale(run: Run, days: DaySelection) -> Outcome[RouteResult]:
         return Outcome(EVERY_DAY, _route_all(run, plan))
     before = run.manifest.require(ROUTE).result
     if list(plan or ()) != before.calibration_plan:
-        run.progress.tell("The days that teach which roads the fleet prefers have changed, so all are routed again.")
-        return Outcome(EVERY_DAY, _route_all(run, plan))
+        change = "The days that teach which roads the fleet prefers have changed"
+        if not stays_pinned(run, before):
+            run.progress.tell(f"{change}, so all are routed again.")
+            return Outcome(EVERY_DAY, _route_all(run, plan))
+        run.progress.tell(f"{change}. The store keeps what it has learned until you give --rebuild.")
     return Outcome(days, _route_days(run, days, before))
 
 

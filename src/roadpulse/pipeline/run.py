@@ -26,7 +26,7 @@ from roadpulse.pipeline.draining import drain_inbox, has_waiting_batches
 from roadpulse.pipeline.series_commit import change_series
 from roadpulse.publish.summary import RunRecord
 from roadpulse.spark.outputs import CachedTables, StageOutput
-from roadpulse.spark.session import SQL_DEFAULTS, configured, from_arrow, partitions_for, start_spark
+from roadpulse.spark.session import SQL_DEFAULTS, configured, partitions_for, start_spark
 from roadpulse.spark.shipping import scratch_folder
 from roadpulse.stages.clean import Cleaned
 from roadpulse.stages.ordering import Partitioning
@@ -172,7 +172,7 @@ class Run(ExitStack):
 
     def write_small(self, table: str, rows: pa.Table) -> None:
         """Replace a table with rows that the driver holds."""
-        self.write(table, from_arrow(self.spark, rows))
+        self.store.tables.write_small(table, rows, lambda: self.spark)
 
     def store_arrays(self, kind: str, arrays: Mapping[str, Array]) -> str:
         """Put arrays into the store as one file. Returns its name, which begins with `kind`."""

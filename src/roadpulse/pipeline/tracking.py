@@ -15,6 +15,7 @@ from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.stage_results import CleanResult, ToursResult
 from roadpulse.core.stages import CLEAN, MEASURE, TOURS
 from roadpulse.pipeline.keeping import check_kept_values, kept_forms
+from roadpulse.pipeline.pinning import has_enough_rows, stays_pinned
 from roadpulse.pipeline.run import Outcome, Run
 from roadpulse.spark.session import to_pandas
 from roadpulse.stages.clean import Cleaned, clean_again, clean_rows
@@ -72,10 +73,18 @@ def tours(run: Run, days: DaySelection) -> Outcome[ToursResult]:
     new_fixes = every_fix if days is EVERY_DAY else run.read("fixes", days)
     threshold = _update_histogram(run, to_pandas(daily_histogram(new_fixes, partitioning)), days)
 
-    if days is not EVERY_DAY and threshold.seconds != run.manifest.require(TOURS).result.threshold_s:
-        run.progress.tell(f"The threshold moves to {threshold.seconds:g} s, so every day is cut again.")
-        days = EVERY_DAY
-        run.size_partitions(run.rows_on(days))
+    before = None if days is EVERY_DAY else run.manifest.require(TOURS).result
+    if before and threshold.seconds != before.threshold_s:
+        if stays_pinned(run, before):
+            run.progress.tell(
+                f"The histogram now gives a threshold of {threshold.seconds:g} s. The store keeps its "
+                f"{before.threshold_s:g} s until you give --rebuild."
+            )
+            threshold = Threshold(before.threshold_s, before.threshold_from)
+        else:
+            run.progress.tell(f"The threshold moves to {threshold.seconds:g} s, so every day is cut again.")
+            days = EVERY_DAY
+            run.size_partitions(run.rows_on(days))
     if days is EVERY_DAY:
         toured = cut_tours(every_fix, threshold.seconds, partitioning, roads=_roads(run), trip_column=_trip_column(run))
         run.hold(toured)
@@ -140,4 +149,5 @@ def _count(run: Run, threshold: Threshold) -> ToursResult:
         jams=counts["jams"],
         fixes_in_tours=counts["touring"],
         fixes_in_stops=counts["parked"],
+        is_pinned=has_enough_rows(run),
     )

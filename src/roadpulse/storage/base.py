@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import StoreBusyError, StoreError
 from roadpulse.core.schemas import SCHEMAS, TIMED_BY, WITH_KEPT_COLUMNS
 from roadpulse.core.window import Window
+from roadpulse.spark.session import from_arrow
 from roadpulse.spark.times import is_within
 from roadpulse.storage.inbox import Inbox
 from roadpulse.storage.manifest import Manifest
@@ -79,6 +80,10 @@ class TableStore(ABC):
     @abstractmethod
     def write(self, table: str, frame: DataFrame, days: DaySelection = EVERY_DAY, *, append: bool = False) -> None:
         """Replace those days of the table, or add to them. Every row must lie on one of the days."""
+
+    def write_small(self, table: str, rows: pa.Table, spark: Callable[[], SparkSession]) -> None:
+        """Replace a table with rows that the driver holds. `spark` is called only if the back end needs it."""
+        self.write(table, from_arrow(spark(), rows))
 
     @property
     def needs_vacuum(self) -> bool:

@@ -6,7 +6,7 @@ A writer builds each new table in the staging folder, with hard links to the fil
 import os
 import shutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -97,6 +97,12 @@ class FolderTables(TableStore):
         work = partial(parts.write_parts, table, schema, written)
         names = map_batches(frame, work, parts.NAMES, schema.names).collect()
         self.stage(table, schema, [written / name for (name,) in names], () if append else days)
+
+    @override
+    def write_small(self, table: str, rows: pa.Table, spark: Callable[[], SparkSession]) -> None:
+        written = self.new_folder(table)
+        batches = parts.write_parts(table, SCHEMAS[table], written, rows.to_batches())
+        self.stage(table, SCHEMAS[table], [written / batch["name"][0].as_py() for batch in batches], EVERY_DAY)
 
     def stage(self, table: str, schema: pa.Schema, new_parts: Sequence[Path], replaced_days: DaySelection) -> None:
         """Make the table's next folder from these synced files, and from the present ones of all other days."""

@@ -115,6 +115,21 @@ def test_settings_stay_and_redo_only_the_stages_that_depend_on_them(days, tmp_pa
 
 
 @pytest.mark.long
+def test_a_large_store_keeps_what_it_learned_and_says_that_new_days_disagree(spark, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("roadpulse.pipeline.pinning.ENOUGH_ROWS", 1000)
+    roads = roadpulse.load_roads(HELSINKI)
+    for day, vehicles, pace_s in ((5, 6, 100), (6, 10, 15)):
+        fixes = generate_fleet(roads, vehicles, pace_s=pace_s, day=START.date().replace(day=day)).fixes
+        fixes.to_pandas().to_parquet(tmp_path / f"{day}.parquet")
+    options = {"map": HELSINKI, "store": tmp_path / ".store", "no_report": True}
+    first = roadpulse.run(tmp_path / "5.parquet", **options)
+    second = roadpulse.run(tmp_path, **options)
+    assert (second["threshold_s"], second["redone"]["route"]) == (first["threshold_s"], ["2024-03-06"])
+    assert capsys.readouterr().err.count("until you give --rebuild") == 2, "of the threshold, and of the road costs"
+    assert roadpulse.run(rebuild=True, **options)["threshold_s"] != first["threshold_s"]
+
+
+@pytest.mark.long
 def test_learned_times_differ_a_little_until_a_rebuild_and_routes_not_at_all(spark, tmp_path):
     roads = roadpulse.load_roads(HELSINKI)
     for day, vehicles in ((5, 42), (6, 4)):

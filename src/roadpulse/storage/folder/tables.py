@@ -21,6 +21,7 @@ from typing_extensions import override
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import StoreError
 from roadpulse.core.files import sync
+from roadpulse.core.schemas import SCHEMAS
 from roadpulse.spark.mapping import Origin, map_batches, with_origin
 from roadpulse.spark.session import shuffle_tasks
 from roadpulse.storage.base import TableStore, WantedValues

@@ -9,10 +9,11 @@ from roadpulse.core.units import KMH_PER_UNIT
 from roadpulse.publish.page_quality import row_shares
 from roadpulse.publish.summary import RunRecord, summarise
 from roadpulse.publish.summary_text import describe
+from roadpulse.stages import tours
 from roadpulse.storage.manifest import Manifest
 
 from builders import log
-from without_spark import cleaned
+from without_spark import cleaned, collected
 
 
 def town_drive(every, hours=3):
@@ -55,6 +56,16 @@ def test_the_distance_driven_tells_the_unit(every, unit):
     else:
         assert counts == {f"speed_unit:{unit}": len(rows)}
         assert fixes.speed_kmh.max() == pytest.approx(60, abs=1)
+
+
+@pytest.mark.parametrize("column", ["speed_kmh", "heading_deg", "accuracy_m"])
+def test_a_tour_that_gains_a_reported_value_gets_a_new_id_and_so_is_routed_again(column):
+    def tour_ids(rows):
+        tables, _ = collected(tours._cut(180.0, 1, None, cleaned(rows)[0].to_batches()))
+        return set(tables["tours"]["tour_id"].to_pylist())
+
+    rows = town_drive(15).assign(accuracy_m=7.0)
+    assert tour_ids(rows).isdisjoint(tour_ids(rows.drop(columns=column)))
 
 
 def test_a_short_sparse_drive_does_not_tell_the_unit():

@@ -23,7 +23,7 @@ from roadpulse.algorithms.trajectories.standstills import find_silences
 from roadpulse.core.arrays import split_mix
 from roadpulse.core.compiled import Array
 from roadpulse.core.geometry import to_lon_lat, to_xyz
-from roadpulse.core.schemas import LONG, SCHEMAS
+from roadpulse.core.schemas import LONG, REPORTED, SCHEMAS
 from roadpulse.spark.batches import group_firsts, last_group_start, numbers, rebatch, text_hashes, timestamps
 from roadpulse.spark.blobs import BLOCKS
 from roadpulse.spark.mapping import Batches
@@ -98,9 +98,9 @@ def cut_tours(
     work = partial(_cut, float(threshold_s), shuffle_tasks(spark), roads_file)
     if kept := kept_names(fixes):
         hashed = fixes.withColumn(KEPT_HASH, kept_hash(kept))
-        rows = arrange_fixes(hashed, partitioning, Partitioning.SORTED_VEHICLES, KEPT_HASH)
+        rows = arrange_fixes(hashed, partitioning, Partitioning.SORTED_VEHICLES, *REPORTED, KEPT_HASH)
     else:
-        rows = arrange_fixes(fixes, partitioning, Partitioning.SORTED_VEHICLES)
+        rows = arrange_fixes(fixes, partitioning, Partitioning.SORTED_VEHICLES, *REPORTED)
     cut = compute_tables(rows, work, tours=SCHEMAS["tours"], stops=HASHED_STOPS, pieces=PIECES, events=BLOCKS)
     judged = jams.find_jams(cut.table("events"))
     cached: tuple[CachedTables, ...] = (cut, judged)
@@ -144,18 +144,17 @@ def _cut(threshold_s: float, tasks: int, roads_file: Shipped | None, batches: Ba
     for batch in rebatch(with_time_ms(batches), partial(_last_fresh_start, threshold_s)):
         columns = [numbers(batch, name) for name in ("time_ms", "lon", "lat", "gap_s", "pace_s")]
         time_ms, lon, lat, gap_s, pace_s = columns
-        if KEPT_HASH in batch.schema.names:
-            columns.append(numbers(batch, KEPT_HASH))
+        columns += [numbers(batch, name) for name in (*REPORTED, KEPT_HASH) if name in batch.schema.names]
+        running_hash = _running_hash(columns)
         vehicle_first = group_firsts(batch, "vehicle_id")
         vehicle = batch["vehicle_id"]
-        del batch  # one track may hold millions of rows
+        del batch, columns  # one track may hold millions of rows
         xyz = to_xyz(lon, lat)
         vehicle_hash = text_hashes(vehicle)
         cut = cut_tracks(vehicle_first, time_ms, xyz, gap_s, pace_s, threshold_s)
         if roads_file:
             is_at_lights = stands_at_lights(open_roads(roads_file.path()), cut.stop_xyz, cut.stop_heading)
             cut = cut._replace(stop_is_held=cut.stop_is_held | (cut.stop_may_be_held & is_at_lights))
-        running_hash = _running_hash(columns)
         stops = _stops(vehicle, vehicle_hash, cut)
         yield {
             "tours": _tours(vehicle, cut, time_ms, running_hash),
@@ -178,7 +177,7 @@ def _running_hash(fix_columns: list[Array]) -> Array:
     """For each row, the XOR of the hashes of the fixes before it. XOR undoes itself, so two give that of a range."""
     fix_hash = np.zeros(len(fix_columns[0]), np.uint64)
     for column in fix_columns:
-        fix_hash = split_mix(fix_hash ^ np.nan_to_num(column).view(np.uint64))
+        fix_hash = split_mix(fix_hash ^ np.nan_to_num(column, nan=-1).view(np.uint64))
     return np.append(0, np.bitwise_xor.accumulate(fix_hash).view(np.int64))
 
 

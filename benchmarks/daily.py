@@ -36,8 +36,8 @@ def one_more_day(_: Namespace, work: Path) -> None:
 
 
 def long_history(_: Namespace, work: Path) -> None:
-    """The whole nightly command, with the measures, the page and a version. Each day is the same ten taxis."""
-    day, found = generate_fleet(roadpulse.load_roads(HELSINKI), 10).fixes.to_pandas(), []
+    """The whole nightly command, with the measures, the page and a version. Each day is the same five taxis."""
+    day, found = generate_fleet(roadpulse.load_roads(HELSINKI), 5).fixes.to_pandas(), []
     for history in (3, 300):
         logs, store = work / f"logs{history}", work / f"store{history}"
         logs.mkdir()

@@ -32,7 +32,7 @@ from roadpulse.core.schemas import NO_CHANNEL, TEXT
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import ROUTE
 from roadpulse.spark.batches import rebatch
-from roadpulse.stages.pivot import NEEDED, OPTIONAL, pass_fields
+from roadpulse.stages.pivot import NEEDED, OPTIONAL, is_timed, pass_fields
 
 BUCKET_PASSES = 1_000_000
 MOST_THREADS = 8  # each holds a bucket
@@ -83,12 +83,12 @@ class PartMeasurer:
 
     def _inputs(self) -> Iterator[tuple[str, pa.Table]]:
         tables = self.study.store.tables
-        columns = list(dict.fromkeys([*NEEDED, *OPTIONAL, "timed", *self.division.columns]))
+        columns = list(dict.fromkeys([*NEEDED, *OPTIONAL, *self.division.columns]))
         for batch in rebatch(tables.scan("traversals", columns, **self.wanted), len, BUCKET_PASSES):
             part = self.division.parts_of(batch)
             # To judge a part, the rule must see all the passes of the whole.
             is_needed = self.study.covers(batch["enter"]) if self.is_rated else part != NO_PART
-            is_needed &= batch["timed"].fill_null(True).to_numpy(zero_copy_only=False)
+            is_needed &= is_timed(batch)
             fields = pass_fields(batch.filter(is_needed), self.study.clock)
             typed = {name: values.astype(sums.PASS[name]) for name, values in fields.items()}
             yield "passes", pa.table(typed | {"part": part[is_needed]})

@@ -35,7 +35,7 @@ from roadpulse.spark.session import shuffle_tasks, to_pandas
 from roadpulse.spark.shipping import SharedArrays
 
 NEEDED = ["vehicle_id", "segment_id", "enter", "exit", "distance_m"]
-OPTIONAL = ["dense", "fraction", "leg_s"]
+OPTIONAL = ["dense", "fraction", "leg_s", "timed"]
 LEAST_WHOLE_FRACTION = 0.5  # a pass counts as whole if it covers this much of its segment
 LONGEST_LEG_S = np.iinfo(sums.PASS["leg_s"]).max
 SLOTS_AN_HOUR = DAY_SLOTS // 24
@@ -109,7 +109,7 @@ def _passes_by_segment(traversals: DataFrame, clock: Clock) -> DataFrame:
     require(traversals, "traversals", *NEEDED)
     tasks = shuffle_tasks(traversals.sparkSession)
     optional = [name for name in OPTIONAL if name in traversals.columns]
-    blocks = map_batches(_timed(traversals), partial(_to_pass_blocks, clock, tasks), BLOCKS, NEEDED + optional)
+    blocks = map_batches(traversals, partial(_to_pass_blocks, clock, tasks), BLOCKS, NEEDED + optional)
     return blocks.repartition(tasks, "part")
 
 
@@ -148,16 +148,21 @@ def update_hours(segment_hours: DataFrame, old_bins: DataFrame, new_bins: DataFr
     return totals.where(F.col("passes") > 0)
 
 
-def _timed(traversals: DataFrame) -> DataFrame:
-    """The traversals whose time can be true. Where `timed` is missing or null, nothing speaks against it."""
-    if "timed" not in traversals.columns:
-        return traversals
-    return traversals.where(F.coalesce("timed", F.lit(True)))
+def is_timed(traversals: pa.RecordBatch) -> Array:
+    """Return whether each traversal's time can be true. Where `timed` is missing or null, nothing speaks against it.
+
+    >>> is_timed(pa.record_batch({"timed": [True, False, None]})).tolist()
+    [True, False, True]
+    """
+    if "timed" not in traversals.schema.names:
+        return np.ones(len(traversals), bool)
+    return traversals["timed"].cast(pa.bool_()).fill_null(True).to_numpy(zero_copy_only=False)
 
 
 def _to_pass_blocks(clock: Clock, tasks: int, batches: Batches) -> Iterator[pa.RecordBatch]:
-    """Yield the traversals as compact PASS records, in blocks to be repartitioned by segment."""
-    for batch in rebatch(batches, last_cut=len):
+    """Yield the timed traversals as compact PASS records, in blocks to be repartitioned by segment."""
+    # A filter in Spark would make a store's rows pass through Java.
+    for batch in rebatch((batch.filter(is_timed(batch)) for batch in batches), last_cut=len):
         fields = pass_fields(batch, clock)
         yield to_blocks(sums.PASS, fields["segment_id"], tasks, **fields)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -37,14 +38,14 @@ def find_places(stops: DataFrame, segments: DataFrame | None = None) -> DataFram
     """
     require(stops, "stops", *places.STOP_COLUMNS, "kind")
     spark = stops.sparkSession
-    long_stops = stops.where(F.col("kind").isin(STOP_KINDS)).select(*places.STOP_COLUMNS)
-    tiled = map_batches(long_stops, partial(_each_batch, places.count_in_tiles), places.TILED_CELLS, ["lon", "lat"])
+    count = partial(_on_long_stops, places.count_in_tiles)
+    tiled = map_batches(stops, count, places.TILED_CELLS, ["lon", "lat", "kind"])
     clusters = places.cluster_cells(_by_group(tiled, "tile", places.crowded_cells, places.CELLS))
     if clusters.empty:
         return from_arrow(spark, SCHEMAS["places"].empty_table())
 
-    in_clusters = partial(_each_batch, partial(places.stops_in_clusters, clusters=clusters))
-    clustered = map_batches(long_stops, in_clusters, places.CLUSTERED_STOPS)
+    in_clusters = partial(_on_long_stops, partial(places.stops_in_clusters, clusters=clusters))
+    clustered = map_batches(stops, in_clusters, places.CLUSTERED_STOPS, [*places.STOP_COLUMNS, "kind"])
     described = _by_group(clustered, "cluster", places.describe_clusters, places.CLUSTERS)
     roads = None if segments is None else pa.table(to_pandas(segments.select("name", "geometry")))
     return from_arrow(spark, places.choose_places(described, roads))
@@ -57,8 +58,9 @@ def _by_group(rows: DataFrame, key: str, step: Step, schema: pa.Schema) -> pa.Ta
     return pa.Table.from_pandas(found, schema)
 
 
-def _each_batch(step: Step, batches: Batches) -> Batches:
-    for batch in rebatch(batches, last_cut=len):
+def _on_long_stops(step: Step, batches: Batches) -> Batches:
+    long_stops = (batch.filter(pc.is_in(batch["kind"], pa.array(STOP_KINDS))) for batch in batches)
+    for batch in rebatch(long_stops, last_cut=len):
         yield from step(batch).to_batches()
 
 

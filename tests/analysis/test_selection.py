@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from datetime import date
+from datetime import date, datetime
 
 import geopandas as gpd
 import numpy as np
@@ -19,6 +19,7 @@ from roadpulse.analysis.study import open_study
 from roadpulse.core.dates import Dates, parse_date_list
 from roadpulse.core.settings import Settings
 from roadpulse.publish.page_data import page_data
+from roadpulse.server.snapshot import Snapshot
 
 from builders import DUG_UP, FORMULA, degrees
 from subtraction import isolated
@@ -80,6 +81,10 @@ def test_a_holiday_counts_with_the_weekend(town, passes):
     for days, count in (("weekend", (passes.day == 6).sum()), ("weekday", (passes.day != 6).sum())):
         for dates in (None, EVERY_DATE):
             assert roadpulse.speeds(town, days=days, dates=dates, min_vehicles=1).passes.sum() == count
+    with open_study(Settings(store=str(town))) as study:
+        served = Snapshot(study.store, study.manifest.history.current, 3)
+    tuesday, holiday, saturday = (served.cell_of(datetime(2024, 3, day, 8)) for day in (5, 6, 9))
+    assert tuesday != holiday == saturday
 
 
 def published_figures(study, selection, passes, slot, bins):

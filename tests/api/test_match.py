@@ -9,6 +9,7 @@ import geopandas as gpd
 import numba
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import shapely
 
@@ -124,6 +125,11 @@ FORMS = {
     "no vehicle": lambda rows: rows.drop(columns="vehicle_id"),
     "categories": lambda rows: rows.astype({"time": str}).astype("category"),
     "epoch": lambda rows: rows.assign(time=rows.time.map(pd.Timestamp.timestamp), vehicle_id=7),
+    "compact time as a float": lambda rows: rows.assign(time=rows.time.dt.strftime("%Y%m%d%H%M%S").astype(float)),
+    "date and duration": lambda rows: rows.assign(date=rows.time.dt.date, time=rows.time - START.normalize()),
+    "collections of one": lambda rows: rows[["time"]].assign(
+        geometry=shapely.multipoints(rows[["lon", "lat"]].to_numpy()[:, None])
+    ),
     "uuid": lambda rows: rows.assign(vehicle_id=uuid.UUID(int=2**127)),
     "no zone": lambda rows: rows.assign(time=rows.time.dt.tz_localize(None)),
     "arrow": lambda rows: rows.convert_dtypes(dtype_backend="pyarrow"),
@@ -160,7 +166,18 @@ def test_the_settings_say_how_to_read_and_what_the_vehicle_is(town_map):
 
 def test_times_without_a_zone_are_those_of_the_place(roads):
     rows = log(ALONG_STREET, start=pd.Timestamp("2024-07-01 08:00"))
-    assert roadpulse.match_paths(rows, roads).start.tolist() == [pd.Timestamp("2024-07-01 07:00Z")]
+    some_with_a_zone = pd.Series([rows.time[0].tz_localize("Europe/Lisbon"), *rows.time[1:]], dtype=object)
+    for times in (rows.time, rows.time.dt.to_period("s"), some_with_a_zone):
+        paths = roadpulse.match_paths(rows.assign(time=times), roads, crs=4326)
+        assert (paths.start.tolist(), paths.fixes.tolist()) == ([pd.Timestamp("2024-07-01 07:00Z")], [15])
+
+
+def test_nan_is_no_vehicle(roads):
+    ids = pd.arrays.ArrowExtensionArray(pa.array([np.nan, *[7.0] * 14]))
+    assert roadpulse.match(log(ALONG_STREET).assign(vehicle_id=ids), roads).status[:2].tolist() == [
+        "no_vehicle",
+        "matched",
+    ]
 
 
 def test_mistakes_are_named(roads):
@@ -175,6 +192,8 @@ def test_mistakes_are_named(roads):
         (two_vehicles, {}, "several vehicles.*vehicle_id=NAME"),
         (rows.assign(time=[[8, 0]] * 15), {}, "Cannot read the DataFrame.*list"),
         (rows.assign(time=rows.time - START), {}, "'time' holds durations"),
+        (rows.assign(lon=rows.lat, lat=rows.lon), {}, "latitude and longitude swapped"),
+        (rows[["time"]].assign(position=[(41, -8)] * 15), {}, "'position' holds pairs"),
         ("trips.csv", {}, "not a str"),
     ]:
         with pytest.raises(roadpulse.RoadpulseError, match=message):

@@ -78,6 +78,23 @@ def test_each_log_in_an_archive_is_a_vehicle(match):
     assert ways.to_dict() == {"east": [*WAYS, 0], "west": [*WAYS[::-1], 0]}
 
 
+def test_vehicles_whose_files_have_one_name_are_not_merged(match):
+    for vehicle, rows in {"a": ROWS, "b": ROWS.assign(lat=ROWS.lat + 0.02)}.items():
+        Path("logs", vehicle).mkdir(parents=True)
+        rows.drop(columns="vehicle_id").to_csv(f"logs/{vehicle}/monday.csv", index=False)
+    Path("logs/tuesday.xls").touch()
+    assert "vehicle_id=@folder" in match("logs").error
+    done = match("logs", "--columns", "vehicle_id=@folder", "--output", "out.csv")
+    assert pd.read_csv("out.csv").vehicle_id.tolist() == ["a"] * 15 + ["b"] * 15
+    assert "tuesday.xls" in done.error
+
+
+def test_an_input_is_not_overwritten(match):
+    ROWS.to_csv("log.csv", index=False)
+    assert "one of the inputs" in match("log.csv", "--paths", "./log.csv").error
+    assert Path("log.csv").read_text() == ROWS.to_csv(index=False)
+
+
 def test_a_file_with_types_keeps_them(match):
     rows = ROWS.assign(vehicle_id=7, line="12", seats=pd.array([None, *[4] * 14], "Int64"))
     rows = rows.rename(columns={"lon": "x"}).assign(x=lambda rows: rows.x.where(rows.index != 3))

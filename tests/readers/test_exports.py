@@ -138,6 +138,16 @@ def test_an_archive_is_read_like_a_folder(read, tmp_path):
         read(None, "logs.zip")
 
 
+def test_a_fault_in_an_archive_names_its_file(read):
+    for name, content, cause in [
+        ("b.csv.gz", gzip.compress(CLEAN.encode())[:-12], "Cannot read .*/logs.zip/b.csv.gz"),
+        ("b.csv", CLEAN.replace("007", "São").encode("cp1252"), "logs.zip/b.csv is not text in utf-8"),
+        ("b.csv.xz", lzma.compress(CLEAN.encode()), "logs.zip/b.csv.xz is an xz file"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            read(zipped({"a.csv": CLEAN, name: content}), "logs.zip")
+
+
 def test_the_limits_hold_for_what_is_unpacked(read, monkeypatch):
     with pytest.raises(InputError, match="line of more than 4 MB"):
         read(zipped({"log.csv": CLEAN + "x" * (5 << 20)}), "logs.zip")
@@ -195,6 +205,19 @@ def test_gtfs_realtime_gives_each_position_once_with_its_own_time(read, tmp_path
     raw = read_files(tmp_path / "feed.zip")["raw"]
     assert (raw.speed_kmh.tolist(), raw.heading_deg.tolist()) == ([36, 36], [90, 90])
     assert read(poll(START_S, first | {"timestamp": 0}).SerializeToString(), "one.pb") == (EXPECTED[:1], [])
+
+
+def test_a_compressed_poll_that_was_cut_off_costs_only_itself(read):
+    whole = gzip.compress(poll(START_S, *(bus(*row) for row in EXPECTED)).SerializeToString())
+    polls = {"1.pb.gz": whole, "2.pb.gz": whole[:-12]}
+    assert read(zipped(polls), "feed.zip") == (EXPECTED, [(MEMBER_ROWS + 1, "bad_poll")])
+
+
+def test_a_label_that_several_vehicles_show_is_no_id(read):
+    buses = [bus(*row) | {"vehicle": {"label": "Airport"}} for row in EXPECTED]
+    assert [row[0] for row in read(poll(START_S, *buses).SerializeToString(), "a.pb")[0]] == ["e0", "e1"]
+    on_two_trips = poll(START_S, buses[0], buses[0])
+    assert [row[0] for row in read(on_two_trips.SerializeToString(), "a.pb")[0]] == ["Airport"]
 
 
 def test_a_feeds_routes_and_trips_can_be_kept(tmp_path):
@@ -269,6 +292,11 @@ def test_nmea(read, tmp_path):
         read(nmea(f"GPGGA,120000,{place},1,08,0.8,90.0,M,50.0,M,,"), "van.nmea")
 
 
+def test_nmea_between_a_receivers_binary_messages(read):
+    content = b"\xb5b\x01\x07\0\0\xff" + nmea("GNRMC,080000,A,3844.4,N,00909.0,W,,,250724,,").encode()
+    assert rounded(read(content, "007.log")) == (EXPECTED[:1], [])
+
+
 def test_a_forgotten_vehicle_stays_out_when_only_a_name_in_an_archive_gives_it(tmp_path):
     text = nmea("GPRMC,080000,A,3844.4,N,00909.0,W,,,250724,,", "GPRMC,080001,V,3844.4,N,00909.0,W,,,250724,,")
     (tmp_path / "logs.zip").write_bytes(zipped({"van.nmea": text}))
@@ -304,6 +332,22 @@ def test_a_growing_sequence_of_features(read, tmp_path):
     POINTS.to_file(tmp_path / "a.geojsonl")
     text = (tmp_path / "a.geojsonl").read_text()
     assert read(text + text[:60], "a.geojsonl") == (EXPECTED, [(3, "cut_line")])
+
+
+@pytest.mark.parametrize(
+    "form", ['{{"type": "FeatureCollection", "features": [{0},{0}]}}', "{0}\n{0}", "\x1e{0}\n" * 2]
+)
+@pytest.mark.parametrize("time", ["2013-07-01 02:00:00 PM", "01/07/13 14:00:00"])
+def test_the_times_in_geojson_are_read_as_in_any_file(read, form, time):
+    point = {"type": "Point", "coordinates": [-9, 38, 120]}
+    feature = json.dumps({"type": "Feature", "geometry": point, "properties": {"car": "a", "gps": {"time": time}}})
+    expected = [["a", pd.Timestamp("2013-07-01 13:00Z"), -9, 38]] * 2
+    assert read(form.format(feature), "a.json", date_order="dmy") == (expected, [])
+
+
+def test_a_broken_line_in_a_sequence_of_features_costs_only_itself(read):
+    first, second = map(json.dumps, json.loads(POINTS.to_json(default=str))["features"])
+    assert read("\n".join([first, "", second[:40], second]), "a.geojsonl") == (EXPECTED, [(3, "bad_json")])
 
 
 def test_a_shapefile_is_all_of_its_parts(read, tmp_path):
@@ -377,6 +421,8 @@ def test_seconds_with_a_mark_for_thousands(read):
         ("lon,lat", '9°09\'W,"38° 44\' 24.0"" N"', None),
         ("lat,N/S,lon,E/W", "38.74,North,9.15,West", None),
         ("lat,lat_dir,lon,lon_dir", "38.74,N,-9.15,W", None),
+        ("lat,GPSLatitudeRef,lng,lng_hemisphere", "38.74,N,9.15,W", None),
+        ("LATITUDE N/S,LONGITUDE E/W", "38.740000N,009.150000W", None),
         ("lat,ns,lon,ew", "3844.400,N,00909.000,W", None),
         ("lon,lat,ns", "-9.15,38.74,250000", None),
         ("longitudeE7,latitudeE7", "-91500000,387400000", None),
@@ -416,6 +462,21 @@ def test_a_last_row_in_another_notation_is_rejected(read, whole, odd, reason):
 )
 def test_a_service_day(read, names, written, utc):
     assert read(f"bus_id,{names},lon,lat\n7,{written},-9,38\n") == ([["7", pd.Timestamp(utc, tz="UTC"), -9, 38]], [])
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "Thu Jul 25 08:00:00 UTC 2024",
+        "Thu Jul 25 09:00:00 2024",
+        "Thu Jul 25 2024 10:00:00 GMT+0200 (Central European Summer Time)",
+        "Thu, 25 Jul 2024 08:00:00 GMT",
+        "Thursday, July 25, 2024, 9:00:00\N{NARROW NO-BREAK SPACE}AM",
+        "20240725090000.0",
+    ],
+)
+def test_times_as_programming_languages_print_them(read, written):
+    assert read(f'car,time,lon,lat\n007,"{written}",-9.15,38.74\n') == (EXPECTED[:1], [])
 
 
 def test_a_number_that_could_be_a_clock_is_not_taken_for_seconds(read):

@@ -15,7 +15,7 @@ from roadpulse.core.compiling import telling_of_compiling
 from roadpulse.core.limits import JSON_INTEGERS_END
 from roadpulse.core.schemas import LONG, TEXT
 from roadpulse.core.settings import Settings
-from roadpulse.readers.files import find_sources
+from roadpulse.readers.files import Source
 from roadpulse.readers.frames import sample_of
 from roadpulse.readers.overlap import check_overlap
 from roadpulse.readers.value_forms import as_numbers
@@ -62,15 +62,15 @@ class MatchedFiles:
         return column if kind == "geojson" and is_long_id else typed
 
 
-def match_files(inputs: Sequence[str], map_file: str, settings: Settings, prefix: str) -> MatchedFiles:
+def match_files(sources: Sequence[Source], map_file: str, settings: Settings, prefix: str) -> MatchedFiles:
     """Match the files together, so that a vehicle may be in several. Raises if they are misread or miss the map.
 
     Example:
-        match_files(["logs/"], "city.osm.pbf", Settings(), prefix="").table("gpkg")
+        sources, _ = find_sources(["logs/"], named_by_file=True)
+        match_files(sources, "city.osm.pbf", Settings(), prefix="").table("gpkg")
     """
     with telling_of_compiling():
         job = Job.of(map_file, settings)
-        sources, _ = find_sources(inputs, named_by_file=True)  # a file may turn out to have no vehicle column
         files = read_whole_files(sources, job.options)
         refuse_clash(files.rows.column_names, prefix, ignore_case=True)
         check_overlap(sample_of(files.parsed.raw), job.roads, settings.crs)

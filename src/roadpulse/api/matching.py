@@ -18,7 +18,8 @@ from roadpulse.core.schemas import LONG
 from roadpulse.core.settings import Settings
 from roadpulse.core.values import did_you_mean
 from roadpulse.readers.chunks import Chunk
-from roadpulse.readers.frames import parse_chunks, read_frame
+from roadpulse.readers.frames import FRAME, parse_chunks, read_frame, sample_of
+from roadpulse.readers.overlap import check_axis_order
 from roadpulse.readers.rows import ReadOptions
 from roadpulse.stages.snapping import Matched, match_parsed, refuse_clash
 
@@ -105,12 +106,16 @@ def _job(frame: object, source: str | Path | Roads, given: dict[str, Any]) -> It
         raise SettingsError(f"Matching has no setting {name!r}{did_you_mean(name, SETTINGS)}.")
     if isinstance(given.get("columns"), Mapping):
         given["columns"] = ",".join(f"{role}={name}" for role, name in given["columns"].items()) or None
+    if isinstance(given.get("crs"), int):  # as GeoPandas takes it
+        given["crs"] = f"EPSG:{given['crs']}"
     with telling_of_compiling():
         yield Job.of(source, Settings.load(**given))
 
 
 def _match_chunk(chunk: Chunk, job: Job) -> Matched:
-    return match_parsed(parse_chunks([chunk], job.options), job.roads, job.threshold_s, THREADS)
+    parsed = parse_chunks([chunk], job.options)
+    check_axis_order(sample_of(parsed.raw), job.roads, f"The positions in {FRAME}")
+    return match_parsed(parsed, job.roads, job.threshold_s, THREADS)
 
 
 def with_points(frame: pd.DataFrame, points: pa.Table) -> pd.DataFrame:

@@ -24,9 +24,10 @@ def add_commands(commands: Any) -> None:
     command.add_argument("--tour-gap", metavar="TIME", help="a longer standstill ends a path (default: 3min)")
 
 
-def _match(options: Namespace, settings: Settings, _: Progress) -> str:
+def _match(options: Namespace, settings: Settings, progress: Progress) -> str:
     from roadpulse.api.match_files import match_files
     from roadpulse.publish import tabular
+    from roadpulse.readers.files import find_sources
 
     if not settings.map:
         raise SettingsError("Name the OpenStreetMap file of the area with --map.")
@@ -34,8 +35,14 @@ def _match(options: Namespace, settings: Settings, _: Progress) -> str:
     kinds = {file: tabular.format_of(file) for file in files}  # a wrong name is told before the work
     if len({file.resolve() for file in files}) < len(files):
         raise SettingsError("--output and --paths name the same file.")
+    sources, passed_over = find_sources(options.inputs, named_by_file=True)  # a file may have no vehicle column
+    for file in files:
+        if file.exists() and any(file.samefile(source.path) for source in sources):
+            raise SettingsError(f"{file} is one of the inputs, and would be overwritten; save the result elsewhere.")
+    if passed_over:
+        progress.tell(f"Passed over {len(passed_over):,} files that are no logs, such as {passed_over[0]}.")
 
-    matched = match_files(options.inputs, settings.map, settings, options.prefix)
+    matched = match_files(sources, settings.map, settings, options.prefix)
     if options.output:
         tabular.write_table(matched.table(kinds[options.output]), options.output, kinds[options.output], "matched")
         lines = [f"{len(matched.points):,} rows in {options.output}"]

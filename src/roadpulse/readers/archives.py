@@ -11,12 +11,14 @@ from typing import IO, NamedTuple
 
 from roadpulse.core.errors import InputError
 from roadpulse.core.limits import DEEPEST_ARCHIVES, LARGEST_DOCUMENT_BYTES, MOST_ARCHIVE_FILES, MOST_UNPACKED_RATIO
-from roadpulse.readers.documents import open_bytes
+from roadpulse.readers.documents import explaining_faults, open_bytes
 from roadpulse.readers.files import BLOCK_BYTES, SHAPEFILE_PARTS, is_hidden, is_log, vehicle_of
 from roadpulse.readers.signatures import Format, format_of
 
 ARCHIVES = (Format.ZIP, Format.TAR)
 DAMAGED = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError)
+# Such a file is likely to be a log. It is refused by its format's name, as nobody would see that it was passed over.
+UNREAD_ENDINGS = (".xls", ".xz", ".lz4", ".7z", ".rar", ".fit", ".tcx")
 
 
 class Log(NamedTuple):
@@ -75,7 +77,7 @@ class Unpacker:
                 if file.suffix.lower() == ".shp":
                     shapefiles.append(Log(str(file), Format.GIS_BINARY))
                     continue
-                if is_log(file):
+                if is_log(file) or file.suffix.lower() in UNREAD_ENDINGS:
                     yield from self._logs_of(file, depth)
                 file.unlink(missing_ok=True)
         except DAMAGED as problem:
@@ -83,7 +85,8 @@ class Unpacker:
         yield from shapefiles
 
     def _logs_of(self, file: Path, depth: int) -> Iterator[Log]:
-        log = Log(str(file), format_of(str(file), self.encoding))
+        with explaining_faults(str(file), self.encoding):
+            log = Log(str(file), format_of(str(file), self.encoding))
         if log.format in ARCHIVES:
             yield from self._logs_in(log, file.with_name(file.name + "!"), depth + 1)
         else:

@@ -35,6 +35,13 @@ SECONDS_OF_DAY = (
     "secondssincemidnight secondsfrommidnight"
 )
 
+
+def _letter_names(axis_names: str) -> str:
+    """The names of a column of hemispheres, such as "latdir"."""
+    words = ("dir", "direction", "hem", "hemisphere", "ref")
+    return " ".join(axis + word for axis in axis_names.split() for word in words)
+
+
 # For each role, groups of names without case, spaces or punctuation. A name from an earlier group wins. Two columns
 # from one group are ambiguous.
 KNOWN_NAMES = {
@@ -48,12 +55,13 @@ KNOWN_NAMES = {
         f"{SECONDS_OF_DAY} timeofday",
     ],
     "lon": [
-        "lon lng long longitude", "gpslon gpslng gpslongitude londeg longitudedeg longitudee7 lone7 lnge7", "x easting",
+        "lon lng long longitude", "gpslon gpslng gpslongitude londeg longitudedeg longitudee7 lone7 lnge7",
+        "longitudeew", "x easting",
     ],
-    "lat": ["lat latitude", "gpslat gpslatitude latdeg latitudedeg latitudee7 late7", "y northing"],
+    "lat": ["lat latitude", "gpslat gpslatitude latdeg latitudedeg latitudee7 late7", "latitudens", "y northing"],
     "date": ["date", "servicedate serviceday opddate opdate operatingdate operatingday operationdate"],
-    "ns": ["ns northsouth nsindicator latns latdir latdirection latitudedirection lathem lathemisphere latref"],
-    "ew": ["ew we eastwest ewindicator lonew londir londirection longitudedirection lonhem lonhemisphere lonref"],
+    "ns": ["ns northsouth nsindicator latns", _letter_names("lat latitude gpslatitude")],
+    "ew": ["ew we eastwest ewindicator lonew", _letter_names("lon lng long longitude gpslongitude")],
     "point": ["geometry geom thegeom wkt wkb point", "position location"],
     "polyline": ["polyline"],
     "missing": ["missingdata"],

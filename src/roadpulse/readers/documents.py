@@ -4,6 +4,7 @@ import codecs
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from xml.etree import ElementTree
 
 import defusedxml.ElementTree
@@ -70,6 +71,19 @@ def parse_xml(path: str, content: bytes, kind: str) -> ElementTree.Element:
         raise InputError(f"{path} declares XML entities, which are never expanded; save it without them.") from None
     except (ElementTree.ParseError, ValueError, LookupError) as problem:
         raise InputError(f"{path} is not a whole {kind} file: {problem}.") from problem
+
+
+@contextmanager
+def explaining_faults(name: str, encoding: str) -> Iterator[None]:
+    """Turn what the libraries raise while a file is read into an InputError that names it."""
+    try:
+        yield
+    except UnicodeError as problem:
+        raise InputError(f"{name} is not text in {encoding}; name its encoding, as in --encoding cp1252.") from problem
+    except (OSError, NotImplementedError, pa.ArrowException) as problem:
+        if "straddling" in str(problem):  # Arrow's word for a row that is longer than a block
+            raise line_too_long(name) from problem
+        raise InputError(f"Cannot read {name}: {str(problem).splitlines()[0].rstrip('.')}.") from problem
 
 
 def check_size(path: str, size: int) -> None:

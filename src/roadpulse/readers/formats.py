@@ -5,15 +5,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import pyarrow as pa
-
 from roadpulse.core.errors import InputError
 from roadpulse.readers.archives import ARCHIVES, Log, Unpacker
 from roadpulse.readers.chunks import MEMBER_ROWS, Chunk
 from roadpulse.readers.columns import ColumnChoice
 from roadpulse.readers.cut_lines import without_cut_line
 from roadpulse.readers.delimited import read_delimited
-from roadpulse.readers.documents import compression_of, line_too_long
+from roadpulse.readers.documents import compression_of, explaining_faults
 from roadpulse.readers.excel import read_excel
 from roadpulse.readers.files import Source, path_in
 from roadpulse.readers.gis import read_geojson, read_layers
@@ -38,23 +36,8 @@ def read_source(source: Source, options: ReadOptions, root: str = "") -> Iterato
         for tables in read_source(source, ReadOptions(zone="Europe/Lisbon")):
             print(tables["counts"])  # {"kept": 100000}
     """
-    with explaining_faults(source, options):
+    with explaining_faults(source.name, options.encoding):
         yield from RowReader(source, options).read(read_chunks(root + source.path, options))
-
-
-@contextmanager
-def explaining_faults(source: Source, options: ReadOptions) -> Iterator[None]:
-    """Turn what the libraries raise while a source is read into an InputError that names it."""
-    try:
-        yield
-    except UnicodeError as problem:
-        raise InputError(
-            f"{source.name} is not text in {options.encoding}; name its encoding, as in --encoding cp1252."
-        ) from problem
-    except (OSError, NotImplementedError, pa.ArrowException) as problem:
-        if "straddling" in str(problem):  # Arrow's word for a row that is longer than a block
-            raise line_too_long(source.name) from problem
-        raise InputError(f"Cannot read {source.name}: {str(problem).splitlines()[0].rstrip('.')}.") from problem
 
 
 def read_chunks(path: str, options: ReadOptions) -> Iterator[Chunk]:
@@ -82,17 +65,20 @@ def _chunks_of_archive(logs: Iterable[Log], folder: Path, path: str, options: Re
     polls = PollReader(path, options.choice)  # one for all, as each poll repeats much of the one before
     for number, log in enumerate(logs):
         rows_above = number * MEMBER_ROWS
-        if log.format is Format.POLL:
-            yield from polls.read(log.path, rows_above)
-            continue
-        member = Path(log.path).relative_to(folder).as_posix()
-        for chunk in _chunks_of_log(log, options):
-            broken = [row._replace(row=rows_above + row.row) for row in chunk.broken]
-            if "vehicle_id" not in chunk.columns:  # `forget` finds a reject by the id in its text
+        with explaining_faults(log.path, options.encoding):
+            if log.format is Format.POLL:
+                yield from polls.read(log.path, rows_above)
+            else:
+                member = Path(log.path).relative_to(folder).as_posix()
                 vehicle = options.choice.vehicle_in(path_in(path, member))
-                broken = [row._replace(text=f"{vehicle},{row.text}") for row in broken]
-            yield chunk._replace(rows=rows_above + chunk.rows, broken=broken, member=member)
+                yield from (_as_member(chunk, member, rows_above, vehicle) for chunk in _chunks_of_log(log, options))
     yield from polls.rest()
+
+
+def _as_member(chunk: Chunk, member: str, rows_above: int, vehicle: str) -> Chunk:
+    prefix = "" if "vehicle_id" in chunk.columns else f"{vehicle},"  # `forget` finds a reject by the id in its text
+    broken = [row._replace(row=rows_above + row.row, text=prefix + row.text) for row in chunk.broken]
+    return chunk._replace(rows=rows_above + chunk.rows, broken=broken, member=member)
 
 
 def _chunks_of_log(log: Log, options: ReadOptions) -> Iterator[Chunk]:

@@ -15,9 +15,10 @@ from roadpulse.core.schemas import SCHEMAS
 from roadpulse.readers.chunks import Chunk
 from roadpulse.readers.clocks import jumps_to_and_fro
 from roadpulse.readers.columns import ColumnChoice, assign, recognise
+from roadpulse.readers.documents import explaining_faults
 from roadpulse.readers.files import Source
-from roadpulse.readers.formats import explaining_faults
 from roadpulse.readers.rows import ReadOptions, RowReader
+from roadpulse.readers.shapes import coordinates_of
 from roadpulse.readers.survey import SAMPLE_SIZE, Sample, zone_of
 
 FRAME = "the DataFrame"  # as messages call it
@@ -85,13 +86,16 @@ def read_frame(frame: pd.DataFrame, choice: ColumnChoice) -> Chunk:
         crs = points.array.crs.to_wkt() if getattr(points.array, "crs", None) else None
         shapes = np.array(points, object)
         shapes[points.isna().to_numpy()] = None
-        shapes[shapely.is_empty(shapes)] = None
-        by_role |= {"lon": pd.Series(shapely.get_x(shapes)), "lat": pd.Series(shapely.get_y(shapes))}
+        x, y = coordinates_of(shapes)
+        by_role |= {"lon": pd.Series(x), "lat": pd.Series(y)}
     arrays = {role: _as_arrow(column) for role, column in by_role.items()}
     ids = arrays.get("vehicle_id")
     if ids is not None and (pa.types.is_nested(ids.type) or isinstance(ids.type, pa.BaseExtensionType)):
         arrays["vehicle_id"] = _as_arrow(by_role["vehicle_id"].map(str, na_action="ignore"))  # tuples or UUIDs
-    if pa.types.is_duration(arrays["time"].type):
+    if "point" in arrays and pa.types.is_list(arrays["point"].type):
+        name = header[roles["point"]]
+        raise InputError(f"In {FRAME} {name!r} holds pairs, which could be in either order; split it into lon and lat.")
+    if pa.types.is_duration(arrays["time"].type) and "date" not in arrays:
         raise InputError(f"In {FRAME} {header[roles['time']]!r} holds durations; add the moment that they count from.")
     return Chunk(arrays, np.arange(len(frame)), header[roles["time"]], crs=crs)
 
@@ -101,6 +105,9 @@ def _holds_shapes(column: pd.Series) -> bool:
 
 
 def _as_arrow(column: pd.Series) -> pa.Array:
+    # Arrow would take a period for a count, and a time with no zone for UTC if another in the column has one.
+    if pd.api.types.infer_dtype(column) in ("datetime", "period"):
+        column = column.astype("string")
     try:
         values = pa.array(column)
     except (pa.ArrowException, OverflowError):  # values of several types, such as numbers and words
@@ -148,13 +155,14 @@ def sample_of(raw: pa.Table) -> Sample:
 
 
 def _parse(chunks: Sequence[Chunk], source: Source, options: ReadOptions) -> Parsed:
-    with explaining_faults(source, options):
+    with explaining_faults(source.name, options.encoding):
         parts = list(RowReader(source, options).read(chunks))
     raw = [part["raw"] for part in parts if "raw" in part] or [SCHEMAS["raw"].empty_table()]
     rejects = [part["rejects"] for part in parts if "rejects" in part] or [SCHEMAS["rejects"].empty_table()]
     parsed = Parsed(pa.concat_tables(raw), pa.concat_tables(rejects), options.zone)
     is_named = "vehicle_id" in options.choice.names or any("vehicle_id" in chunk.columns for chunk in chunks)
-    if not is_named and _is_one_id_of_several_vehicles(parsed.raw):
+    # The logs in an archive have an id each, from their names.
+    if not is_named and len(parsed.raw["vehicle_id"].unique()) == 1 and are_several_vehicles(parsed.raw):
         raise InputError(
             f"The positions in {source.name} jump to and fro like those of several vehicles, and no column is known to "
             "tell them apart; name it with --columns vehicle_id=NAME."
@@ -162,7 +170,6 @@ def _parse(chunks: Sequence[Chunk], source: Source, options: ReadOptions) -> Par
     return parsed
 
 
-def _is_one_id_of_several_vehicles(raw: pa.Table) -> bool:
-    """The logs in an archive have an id each, from their names."""
-    has_one_id = len(raw["vehicle_id"].unique()) == 1
-    return has_one_id and jumps_to_and_fro(milliseconds(raw["time"]), raw["lon"].to_numpy(), raw["lat"].to_numpy())
+def are_several_vehicles(raw: pa.Table) -> bool:
+    """Return whether the rows, in the order of time, jump about as no single vehicle could."""
+    return jumps_to_and_fro(milliseconds(raw["time"]), raw["lon"].to_numpy(), raw["lat"].to_numpy())

@@ -1,5 +1,6 @@
 """Read the layers of points in GeoPackage, shapefile, FlatGeobuf, GeoJSON and KML files, through GDAL."""
 
+import json
 import math
 import re
 import warnings
@@ -18,10 +19,14 @@ from roadpulse.readers.chunks import CHUNK_ROWS, SHEET_ROWS, BrokenRow, Chunk
 from roadpulse.readers.columns import BY_FILE, POSITION_FORMS, ColumnChoice, assign, recognise
 from roadpulse.readers.documents import open_text, read_whole
 from roadpulse.readers.files import parts_of, vehicle_of
+from roadpulse.readers.shapes import coordinates_of
 
 # The first GeoJSON standard let a file give its coordinate system as an address, which GDAL would fetch.
 LINKED_CRS = re.compile(rb'"crs"\s*:\s*\{[^{}]*(\{[^{}]*\}[^{}]*)?"type"\s*:\s*"(link|url)', re.IGNORECASE)
-ONE_FEATURE = re.compile(rb'[\s\x1e]*\{(?!.*"features").*\}\s*')
+ONE_FEATURE = re.compile(rb'\s*\{(?!.*"features").*\}\s*')
+RECORD_SEPARATOR = b"\x1e"  # in a sequence it may stand before each feature, which may then span lines
+# Left to itself, GDAL takes any text like a date for one: it drops "PM", and reads 01/07/13 as a day of 2001.
+GEOJSON_OPTIONS = {"DATE_AS_STRING": "YES", "FLATTEN_NESTED_ATTRIBUTES": "YES", "NESTED_ATTRIBUTE_SEPARATOR": "."}
 
 
 class NoLog(InputError):
@@ -31,20 +36,45 @@ class NoLog(InputError):
 def read_geojson(path: str, choice: ColumnChoice, encoding: str) -> Iterator[Chunk]:
     """Yield the points of a GeoJSON collection, or of a sequence with one feature on each line."""
     content = read_whole(path, open_text(path, encoding)).decode("utf-8-sig").encode()
-    if content.lstrip().startswith(b"["):  # the features without their collection
-        content = b'{"type": "FeatureCollection", "features": ' + content + b"}"
     if LINKED_CRS.search(content):
         raise InputError(f"{path} gives its coordinate system as a link; take that out, and name it with --crs.")
-    is_sequence = ONE_FEATURE.fullmatch(content.partition(b"\n")[0])
-    whole_lines, _, last_line = content.rpartition(b"\n")
-    is_cut = is_sequence and whole_lines and last_line.count(b"{") > last_line.count(b"}")
-    if content.strip():
-        nested = {"FLATTEN_NESTED_ATTRIBUTES": "YES", "NESTED_ATTRIBUTE_SEPARATOR": "."}
-        yield from read_layers(path, choice, whole_lines if is_cut else content, **nested)
-    if is_cut:
-        yield Chunk(
-            {}, np.zeros(0, np.int64), "", [BrokenRow(content.count(b"\n") + 1, "cut_line", last_line.decode())]
-        )
+    if content.startswith(RECORD_SEPARATOR):
+        content = content[1:].replace(b"\n", b" ").replace(RECORD_SEPARATOR, b"\n")
+    if ONE_FEATURE.fullmatch(content.lstrip().partition(b"\n")[0]):
+        yield from _read_sequence(path, choice, content.split(b"\n"))
+    elif content.lstrip().startswith(b"["):
+        yield from read_layers(path, choice, _collection_of(content), **GEOJSON_OPTIONS)
+    elif content.strip():
+        yield from read_layers(path, choice, content, **GEOJSON_OPTIONS)
+
+
+def _read_sequence(path: str, choice: ColumnChoice, lines: list[bytes]) -> Iterator[Chunk]:
+    """GDAL's own reader of sequences takes no options, so the whole features are made into a collection."""
+    features: dict[int, bytes] = {}  # by row
+    broken: list[BrokenRow] = []
+    for row, line in enumerate(lines, 1):
+        if _is_feature(line):
+            features[row] = line
+        elif line.strip():
+            broken.append(BrokenRow(row, "cut_line" if row == len(lines) else "bad_json", line.decode()))
+    rows = np.array(list(features), np.int64)
+    collection = _collection_of(b"[" + b",".join(features.values()) + b"]")
+    for chunk in read_layers(path, choice, collection, **GEOJSON_OPTIONS):
+        yield chunk._replace(rows=rows[chunk.rows - 1])
+    if broken:
+        yield Chunk({}, np.zeros(0, np.int64), "", broken)
+
+
+def _is_feature(line: bytes) -> bool:
+    try:
+        value = json.loads(line)
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(value, dict) and value.get("type") == "Feature"
+
+
+def _collection_of(array: bytes) -> bytes:
+    return b'{"type": "FeatureCollection", "features": ' + array + b"}"
 
 
 def read_layers(path: str, choice: ColumnChoice, content: bytes | None = None, **options: str) -> Iterator[Chunk]:
@@ -107,7 +137,7 @@ def _read_layer(path: str, layer: str, meta: dict[str, Any], batches: Any, choic
         columns = {role: _plain(batch[name]) for role, name in names.items()}
         crs = None
         if geometry and names.get("point") == geometry:
-            columns["point"] = _points(batch[geometry])
+            columns["point"] = pa.StructArray.from_arrays(coordinates_of(_shapes(batch[geometry])), ["lon", "lat"])
             crs = None if "undefined" in (meta["crs"] or "").lower() else meta["crs"]
         if choice.named_by_part:
             columns["vehicle_id"] = pa.repeat(layer, len(batch))
@@ -141,14 +171,6 @@ def _find_names(
 
 def _shapes(wkb: pa.Array) -> Any:
     return shapely.from_wkb(getattr(wkb, "storage", wkb).to_numpy(zero_copy_only=False), on_invalid="ignore")
-
-
-def _points(wkb: pa.Array) -> pa.Array:
-    """Return the coordinates of each point. Some programs save a point as a collection of one."""
-    shapes = _shapes(wkb)
-    points = shapely.get_geometry(shapes, 0)
-    points[(shapely.get_num_geometries(shapes) != 1) | shapely.is_empty(points)] = None
-    return pa.StructArray.from_arrays([shapely.get_x(points), shapely.get_y(points)], ["lon", "lat"])
 
 
 def _plain(column: pa.Array) -> pa.Array:

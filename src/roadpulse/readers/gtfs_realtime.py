@@ -1,5 +1,6 @@
 """Read the vehicle positions of GTFS-realtime polls. A position that several polls repeat is one row."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -70,7 +71,7 @@ class PollReader:
     def read(self, path: str, rows_above: int = 0) -> Iterator[Chunk]:
         """Take in one poll, and yield a chunk if enough reports have gathered. Its entities are its rows."""
         name = path.rpartition("/")[2]
-        feed = _parse(read_whole(path, open_bytes(path)))
+        feed = _read_feed(path)
         if feed is None:  # among thousands of polls, some are error pages or were cut off
             self.broken.append(BrokenRow(rows_above + 1, "bad_poll", name))
             return
@@ -78,11 +79,13 @@ class PollReader:
             self.broken.append(BrokenRow(rows_above + 1, "other_feed", name))
         if len(self.seen) > MOST_REMEMBERED:
             self.seen.clear()
+        shared_labels = _shared_labels(feed)
         for row, entity in enumerate(feed.entity, rows_above + 1):
             vehicle = entity.vehicle
             if entity.is_deleted or not vehicle.HasField("position"):
                 continue
-            vehicle_id = vehicle.vehicle.id or vehicle.vehicle.label or vehicle.vehicle.license_plate or entity.id
+            label = "" if vehicle.vehicle.label in shared_labels else vehicle.vehicle.label
+            vehicle_id = vehicle.vehicle.id or label or vehicle.vehicle.license_plate or entity.id
             time_s = vehicle.timestamp or feed.header.timestamp
             fix = (vehicle_id, time_s, vehicle.position.longitude, vehicle.position.latitude)
             if fix not in self.seen:
@@ -102,6 +105,13 @@ class PollReader:
             yield Chunk(columns, np.array([report.row for report in reports], np.int64), "timestamp", broken)
 
 
+def _shared_labels(feed: Any) -> set[str]:
+    """Return the labels that are in several places at once, as a destination is. They are no ids."""
+    unnamed = (entity.vehicle for entity in feed.entity if not entity.vehicle.vehicle.id)
+    places = {(one.vehicle.label, one.position.latitude) for one in unnamed if one.HasField("position")}
+    return {label for label, count in Counter(label for label, _ in places).items() if count > 1}
+
+
 def _column(reports: list[Report], name: str) -> pa.Array:
     column = pa.array(map(COLUMNS[name], reports))
     if name in ("longitude", "latitude", "bearing", "speed"):
@@ -110,13 +120,15 @@ def _column(reports: list[Report], name: str) -> pa.Array:
     return column.cast(pa.string()) if pa.types.is_null(column.type) else column
 
 
-def _parse(content: bytes) -> Any:
+def _read_feed(path: str) -> Any:
     """Return the FeedMessage in a poll, which some agencies also offer as JSON. Return None if there is none."""
+    stream = open_bytes(path)
     try:
+        content = read_whole(path, stream)
         if content.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r").startswith(b"{"):
             feed = json_format.Parse(content.decode("utf-8-sig"), FeedMessage(), ignore_unknown_fields=True)
         else:
             feed = FeedMessage.FromString(content)
-    except (DecodeError, json_format.ParseError, UnicodeError):
+    except (DecodeError, json_format.ParseError, UnicodeError, OSError):  # Arrow raises the last for a cut gzip
         return None
     return feed if feed.HasField("header") else None

@@ -235,6 +235,8 @@ class RowReader:
         else:
             path = path_in(self.source.path, self.member)
             ids = pa.repeat(self.options.choice.vehicle_in(path), len(chunk.rows))
+        if pa.types.is_floating(ids.type):  # or all the rows that lack an id would be the vehicle "nan"
+            ids = pc.if_else(pc.is_nan(ids), None, ids)
         ids = pc.utf8_trim_whitespace(ids.cast(pa.string())).fill_null("")
         length = pc.utf8_length(ids).to_numpy()
         return ids, {"no_vehicle": length == 0, "long_id": length > LONGEST_ID}

@@ -34,10 +34,19 @@ def split_points(chunk: Chunk) -> Chunk:
     else:
         text = pc.replace_substring_regex(pc.utf8_trim_whitespace(points.cast(pa.string())), r"(?i)^SRID=\d+;", "")
         shapes = _parse_points(text)
-    shapes[shapely.is_empty(shapes)] = None
-    lon = pa.array(shapely.get_x(shapes), from_pandas=True).cast(pa.string())
-    lat = pa.array(shapely.get_y(shapes), from_pandas=True).cast(pa.string())
+    lon, lat = (pa.array(axis, from_pandas=True).cast(pa.string()) for axis in coordinates_of(shapes))
     return chunk._replace(columns=columns | {"lon": pc.coalesce(lon, text), "lat": lat})
+
+
+def coordinates_of(shapes: Array) -> tuple[Array, Array]:
+    """Return x and y of each point, and NaN for any other shape. Some programs save a point as a collection of one.
+
+    >>> coordinates_of(shapely.from_wkt(["MULTIPOINT (1 2)", "POINT EMPTY"]))
+    (array([ 1., nan]), array([ 2., nan]))
+    """
+    points = shapely.get_geometry(shapes, 0)
+    points[(shapely.get_num_geometries(shapes) != 1) | shapely.is_empty(points)] = None
+    return shapely.get_x(points), shapely.get_y(points)
 
 
 def _parse_points(text: pa.Array) -> Array:

@@ -74,6 +74,7 @@ BY_ENDING = {
 GEOJSON_MARKS = r'"type":"Feature(Collection)?"|^\{"features":\[\{|"geometryType":"esri'
 # A logger may put its own time before a sentence. Anything else there could be a vehicle's id, and makes it a table.
 NMEA_LINE = r"(?m)^(?:NMEA,|\d{10,}[.\d]*[,;: \t]+|\[?[-/.\dT ]*\d:\d\d[:.\dZ+-]*\]?[,;: \t]*)?\$[A-Z]{5},"
+NMEA_AFTER_BINARY = r"\0[^\n]*\$G[A-Z]{4},[^*\n]*\*[0-9A-F]{2}\r\n"  # a receiver's own messages may come in between
 
 
 def format_of(path: str, encoding: str) -> Format:
@@ -83,8 +84,13 @@ def format_of(path: str, encoding: str) -> Format:
         format_of("logs/van-7.txt.gz", "utf-8")  # Format.NMEA, if it holds such sentences
     """
     ending = "." + plain_name(path).lower().rpartition(".")[2]
-    with open_bytes(path) as stream:
-        head = stream.read(HEAD_BYTES)
+    try:
+        with open_bytes(path) as stream:
+            head = stream.read(HEAD_BYTES)
+    except OSError:
+        if BY_ENDING.get(ending) is Format.POLL:  # a poll that was cut off costs only itself
+            return Format.POLL
+        raise
     for signature, found in SIGNATURES.items():
         if re.match(signature, head, re.DOTALL):
             return Format.WORKBOOK if found is Format.ZIP and (ending == ".xlsx" or _is_workbook(path)) else found
@@ -124,7 +130,7 @@ def _format_of_text(path: str, head: bytes, ending: str) -> Format:
         return _format_of_xml(path, text)
     if start.startswith(('{"', "[{")):
         return Format.JSON_ARRAY if start.startswith("[") else Format.JSON_LINES
-    if "$" in text and re.search(NMEA_LINE, text):
+    if "$" in text and re.search(f"{NMEA_LINE}|{NMEA_AFTER_BINARY}", text):
         return Format.NMEA
     if re.search(r"!AIVD[MO],", text):
         raise InputError(f"{path} holds AIS messages, which roadpulse does not read; decode them to CSV.")

@@ -20,14 +20,17 @@ NO_TIME = np.iinfo(np.int64).min
 EARLIEST_MS = 631_152_000_000  # the start of 1990
 LATEST_MS = 4_102_444_800_000  # the end of 2099
 MONTHS = pa.array(["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"])
-# A date of three parts in any order, a time of day, and perhaps a zone: "5 mar 2024, 8:15 pm utc+1".
+# A date of three parts in any order, a time of day, and perhaps a zone: "tue, 5 mar 2024, 8:15 pm utc+1".
 WRITTEN = (
-    r"^(?P<first>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ])(?P<middle>\d{1,2}|[a-z]{3,9}),?[-/. ](?P<last>\d{1,4})(?:t|,? +)"
-    r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))? *(?P<am_pm>[ap]m)? *"
-    r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?)?$"
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? +)?"
+    r"(?P<first>\d{1,4}|[a-z]{3,9})(?P<mark>[-/. ])(?P<middle>\d{1,2}|[a-z]{3,9}),?[-/. ](?P<last>\d{1,4})(?:t|,? +)"
+    r"(?P<hour>\d{1,2}):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?\pZ*(?P<am_pm>[ap]m)? *"
+    r"(?P<utc>z|utc|gmt)?(?:(?P<sign>[+-])(?P<zone_hour>\d\d?):?(?P<zone_minute>\d\d)?(?: \(.+\))?)?$"
 )
-COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)[t ]?(\d\d)(\d\d)(\d\d)(z|[+-]\d{4})?$"  # 20240305t081500z
+COMPACT = r"^((?:19|20)\d\d)(\d\d)(\d\d)[t ]?(\d\d)(\d\d)(\d\d(?:\.\d+)?)(z|[+-]\d{4})?$"  # 20240305t081500z
 SAS = r"^(\d\d?)([a-z]{3})(\d{4}|\d\d)[: ]"  # 05mar2024:08:15:00
+YEAR_LAST = r"^(\w{3} \w{3}) +(\d\d?) (\d\d:.+) (\d{4})$"  # tue mar 05 08:15:00 utc 2024, as from Java or `date`
+COMPACT_NUMBERS = (1990e10, 2100e10)  # as epochs these would be absurd
 EPOCH_NUMBER = r"^-?\d+([.,]\d+)?$|^\d\.\d{9,}e\+?\d\d?$"
 SHORTEST_ISO_TIME = len("2024-01-01 00:00")
 LEAST_DECIDING_ROWS = 3  # so that one garbled row does not settle the order of day and month
@@ -57,6 +60,9 @@ class TimeReader:
         if pa.types.is_timestamp(column.type):
             ms = column.cast(pa.timestamp("ms", column.type.tz), safe=False).cast(pa.int64()).fill_null(NO_TIME)
             return Times(ms.to_numpy(), np.full(len(column), column.type.tz is None))
+        if pa.types.is_float64(column.type) and COMPACT_NUMBERS[0] < (pc.max(column).as_py() or 0) < COMPACT_NUMBERS[1]:
+            # One gap makes pandas hold whole numbers as floats.
+            column = pc.if_else(pc.is_finite(column), column, None).cast(pa.int64(), safe=False)
         # A longer whole number may be a date, as 20240305081500 is.
         is_short_number = pa.types.is_integer(column.type) and (pc.max(column).as_py() or 0) < LATEST_MS
         if pa.types.is_floating(column.type) or is_short_number:
@@ -71,6 +77,7 @@ class TimeReader:
 
         text = pc.replace_substring_regex(pc.utf8_lower(text), COMPACT, r"\1-\2-\3 \4:\5:\6\7")
         text = pc.replace_substring_regex(text, SAS, r"\1 \2 \3 ")
+        text = pc.replace_substring_regex(text, YEAR_LAST, r"\1 \2 \4 \3")
         written = self._read_written(text)
         epoch_text = pc.if_else(pc.match_substring_regex(text, EPOCH_NUMBER), text, "")
         epoch_ms = _epoch_ms(_numbers(epoch_text))

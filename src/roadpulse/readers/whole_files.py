@@ -1,6 +1,7 @@
 """Read files whole, with all their columns, for a command that gives every row back."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import NamedTuple
@@ -13,10 +14,11 @@ from roadpulse.core.compiled import Array
 from roadpulse.core.errors import InputError
 from roadpulse.core.schemas import LONG, TEXT
 from roadpulse.readers.chunks import Chunk
-from roadpulse.readers.columns import REQUIRED, ColumnChoice
-from roadpulse.readers.files import Source, path_in
-from roadpulse.readers.formats import explaining_faults, read_chunks
-from roadpulse.readers.frames import Parsed, parse_logs, refuse_trips
+from roadpulse.readers.columns import BY_FOLDER, REQUIRED, ColumnChoice
+from roadpulse.readers.documents import explaining_faults
+from roadpulse.readers.files import Source, path_in, vehicle_of
+from roadpulse.readers.formats import read_chunks
+from roadpulse.readers.frames import Parsed, are_several_vehicles, parse_logs, refuse_trips
 from roadpulse.readers.kept import KEPT_ROLE, every_column, is_kept
 from roadpulse.readers.positions import is_blank
 from roadpulse.readers.rows import KEPT, ReadOptions
@@ -73,17 +75,31 @@ def read_whole_files(sources: Sequence[Source], options: ReadOptions) -> WholeFi
     check_rejects(counts | {KEPT: len(parsed.raw)}, lambda: pa.concat_tables(log.rejects for log in by_log))
     if not len(parsed.raw):
         raise InputError(f"There are no rows in {', '.join(source.name for source in sources[:3])}.")
+    if "vehicle_id" not in options.choice.names:
+        _refuse_shared_names(logs, parsed.raw)
     rows = _joined(tables)
     types = ({column.type for column in chunk.columns.values()} for chunks in logs.values() for chunk in chunks)
     return WholeFiles(rows.drop_columns([ROW, VEHICLE]), rows[VEHICLE], {TEXT} in types, parsed)
 
 
 def _read(source: Source, options: ReadOptions) -> list[Chunk]:
-    with explaining_faults(source, options):
+    with explaining_faults(source.name, options.encoding):
         chunks = list(read_chunks(source.path, options))
     for chunk in chunks:
         refuse_trips(chunk.columns, source.name)
     return chunks
+
+
+def _refuse_shared_names(logs: Mapping[Source, Sequence[Chunk]], raw: pa.Table) -> None:
+    """Files in different folders may have one name, which then is the id of them all."""
+    paths = {path_in(source.path, chunk.member) for source, chunks in logs.items() for chunk in chunks}
+    shared_names = {name for name, files in Counter(map(vehicle_of, paths)).items() if files > 1}
+    for name in sorted(shared_names.intersection(raw["vehicle_id"].unique().to_pylist())):
+        if are_several_vehicles(raw.filter(pc.field("vehicle_id") == name)):
+            raise InputError(
+                f"The files named {name!r} are of several vehicles; if each has its own folder, give "
+                f"--columns vehicle_id={BY_FOLDER}."
+            )
 
 
 def _without_own_columns(chunk: Chunk) -> Chunk:

@@ -58,7 +58,7 @@ def test_the_scripts_one_at_a_time_give_what_run_gives_and_keep_to_their_tables(
         return lambda run, table, *more, **named: tables[job].add(table) or method(run, table, *more, **named)
 
     read, written = defaultdict(set), defaultdict(set)
-    for name, tables in (("read", read), ("read_window", read), ("write", written)):
+    for name, tables in (("read", read), ("read_window", read), ("write", written), ("write_small", written)):
         monkeypatch.setattr(Run, name, noting(getattr(Run, name), tables))
     extra = {"ingest": [fleet / "log.csv"], "roads": ["--map", HELSINKI]}
     for job in ("ingest", "clean", "tours", "roads", "route", "pivot", "measure", "report"):

@@ -28,8 +28,8 @@ def notebook_kernel(_own_cache):
 
 
 def as_case(file):
-    """The first notebook runs the stages many times over."""
-    return pytest.param(file, id=file.stem, marks=[pytest.mark.long] if file.stem == "1-stages" else [])
+    """One is enough for `make test`, since each runs the stages several times."""
+    return pytest.param(file, id=file.stem, marks=[] if file.stem == "3-jam-or-parked" else [pytest.mark.long])
 
 
 @pytest.mark.parametrize("file", [as_case(file) for file in sorted(NOTEBOOKS.glob("*.ipynb"))])

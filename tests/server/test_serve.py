@@ -22,7 +22,7 @@ from roadpulse.stack.process import is_listening
 from roadpulse.storage.versions import Switch
 
 from builders import HOSTILE, Sketch, degrees, drive, in_store, joined, log, opened
-from servers import background, eventually, free_ports
+from servers import LONG_ON_CASSANDRA, background, eventually, free_ports
 
 KEYS = {"write_key": "w" * 16, "device_key": "d" * 16}
 TUESDAY, SATURDAY = "2025-01-07T", "2025-01-11T"
@@ -291,6 +291,7 @@ def test_new_speeds_on_the_same_map_are_a_change(spark, tiny, either):
     assert kinds == ["newly_covered", "speeds_changed"]
 
 
+@pytest.mark.parametrize("either", ["folder", LONG_ON_CASSANDRA], indirect=True)
 def test_killing_one_of_two_servers_loses_no_acknowledged_write(either, tmp_path):
     def write(client, numbers, acknowledged):
         with suppress(requests.ConnectionError, requests.exceptions.ChunkedEncodingError):

@@ -83,6 +83,7 @@ def test_executors_need_neither_the_checkout_nor_the_drivers_disk_and_one_may_be
     assert "Lost executor" in output
 
 
+@pytest.mark.long
 @pytest.mark.skipif(sys.platform != "linux", reason="hides the driver's disk through /proc")
 def test_a_folder_that_the_executors_cannot_see_is_refused(tiny, spark_master):
     properties = [f"--spark={key}={value}" for key, value in (QUICK_SPARK | {"spark.master": spark_master[0]}).items()]

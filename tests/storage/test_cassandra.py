@@ -32,7 +32,7 @@ def reader(spark, store):
     def read(table, window=None):
         with opened(str(store)) as opened_store:
             opened_store.manifest()
-            return to_pandas(opened_store.tables.read_window(spark, table, window).drop("readings"))
+            return to_pandas(opened_store.tables.read_window(spark, table, window).drop("readings", "kept"))
 
     return read
 

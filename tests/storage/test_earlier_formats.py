@@ -22,6 +22,7 @@ from roadpulse.storage.cassandra.row_versions import Commit
 from roadpulse.storage.formats import FORMAT, manifest_from_document
 
 from builders import in_store, opened
+from servers import LONG_ON_CASSANDRA
 
 STORED = Path(__file__).parents[1] / "stored/format-1"
 ANSWERS = json.loads((STORED / "answers.json").read_text(encoding="utf-8"))
@@ -29,7 +30,7 @@ KEYSPACE = json.loads(gzip.decompress((STORED / "keyspace.json.gz").read_bytes()
 OPTIONS = {"channels": "temp:°C:0.5", "tour_gap": "5min", "periods": {"school": "weekday 7:30-8:30"}, "quiet": True}
 
 
-@pytest.fixture(params=["folder", "cassandra"])
+@pytest.fixture(params=["folder", LONG_ON_CASSANDRA])
 def store(request, tmp_path):
     if request.param == "folder":
         with tarfile.open(STORED / "folder.tar.gz") as archive:

@@ -27,7 +27,7 @@ from roadpulse.storage.series import SeriesRange
 from roadpulse.streaming.receiving import open_for_live_rows
 
 from builders import opened
-from servers import background, eventually, shared
+from servers import LONG_ON_CASSANDRA, background, eventually, shared
 
 KEYS = ["device_id", "channel"]
 BEGUN = pd.Timestamp("2024-03-29 20:00Z")  # over the end of a month, and the night in which Berlin's clocks go forward
@@ -120,6 +120,7 @@ def test_long_ranges_read_the_sums_and_late_readings_correct_them(store, monkeyp
 
 
 @pytest.mark.parametrize("dies_in", [None, "write_sums", "write_expired_times", "expire", "delete_hours"])
+@pytest.mark.parametrize("either", ["folder", LONG_ON_CASSANDRA], indirect=True)
 def test_what_expires_lives_on_in_the_sums_however_the_roll_up_ends(store, monkeypatch, dies_in):
     fresh, month = readings(3, 50, pd.Timestamp.now("UTC").floor("D") - timedelta(4)), timedelta(30)
     store.add(pd.concat([readings(1), fresh]))

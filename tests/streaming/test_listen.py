@@ -24,7 +24,7 @@ from roadpulse.streaming.messages import Message, MessageReader
 from roadpulse.streaming.receiving import open_for_live_rows
 
 from builders import DERIVED, assert_same_tables, drive, in_folder, in_store, joined, log, opened
-from servers import ask, background, eventually, lacking, make_certificate, running
+from servers import LONG_ON_CASSANDRA, ask, background, eventually, lacking, make_certificate, running
 
 T0 = 1_721_894_400
 
@@ -80,6 +80,7 @@ def listening(place, store, scheme="mqtt", host="127.0.0.1", **settings):
         yield said
 
 
+@pytest.mark.parametrize("either", ["folder", LONG_ON_CASSANDRA], indirect=True)
 def test_kill_9_and_a_broker_restart_lose_nothing_and_double_nothing(broker, either, tmp_path):
     def start():
         return background(

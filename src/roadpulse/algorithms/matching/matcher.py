@@ -238,7 +238,7 @@ def _prepare_leg(
         noise_m=noise_m,
         radius_m=search_radius_m(noise_m),
         open_sky_factor=open_sky_factor,
-        heuristic_mps=heuristic_mps,
+        heuristic_mps=heuristic_mps / open_sky_factor,  # or dearer roads would widen the search
         beam_s=beam_nats * seconds_per_nat,
         break_beam_s=model.beam_nats * seconds_per_nat,
         break_cost=break_cost,

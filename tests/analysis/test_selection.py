@@ -1,5 +1,6 @@
 """--dates and --split, and `compare`, on three days of a generated fleet."""
 
+import json
 import re
 from collections import defaultdict
 from datetime import date, datetime
@@ -7,6 +8,7 @@ from datetime import date, datetime
 import geopandas as gpd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pyspark.sql import SparkSession
 
@@ -14,11 +16,12 @@ import roadpulse
 from roadpulse import EmptyAnswerWarning, RoadpulseError
 from roadpulse.analysis import division, measuring
 from roadpulse.analysis.compare import SUMS, compare
-from roadpulse.analysis.selection import Selection, open_dates, open_parts
+from roadpulse.analysis.selection import Parts, Selection, open_dates, open_parts
 from roadpulse.analysis.study import open_study
 from roadpulse.core.dates import Dates, parse_date_list
 from roadpulse.core.settings import Settings
 from roadpulse.publish.page_data import page_data
+from roadpulse.publish.tabular import as_text, write_table
 from roadpulse.server.snapshot import Snapshot
 
 from builders import DUG_UP, FORMULA, degrees
@@ -163,6 +166,33 @@ def test_a_value_stays_text_in_a_spreadsheet_and_in_a_files_name(town, tmp_path)
     roadpulse.export(town, "osrm", tmp_path / "osrm.csv", split="name")
     names = {file.name for file in tmp_path.glob("*.csv")}
     assert names == {"osrm.name=%3D1%2B1.csv", "osrm.name=a%2Fb.csv", "osrm.name=.csv"}
+    roadpulse.export(town, "osrm", tmp_path / "osrm.csv", split="name", min_vehicles=1)
+    with pytest.raises(RoadpulseError, match=r"only%20one%20van\.csv is left from an earlier export"):
+        roadpulse.export(town, "osrm", tmp_path / "osrm.csv", split="name")
+
+
+@pytest.mark.parametrize("column", ["self", "geometry", "segment_ids"])
+def test_a_column_of_any_name_is_saved_and_printed(column, tmp_path):
+    parts = Parts(column, pa.array(["a", "b"]), [])
+    rows = parts.joined([pd.DataFrame({"passes": [3]})] * 2)
+    write_table(rows, tmp_path / "parts.csv", "csv")
+    assert pd.read_csv(tmp_path / "parts.csv").to_numpy().tolist() == [["a", 3], ["b", 3]]
+    assert as_text(rows, 2).split()[2:] == ["a", "3", "b", "3"]
+
+
+def test_a_long_value_keeps_its_digits_in_geojson(tmp_path):
+    parts = Parts("trip", pa.array([2**53 + 1, None]), [])
+    road = gpd.GeoDataFrame({"passes": [3]}, geometry=gpd.points_from_xy([8], [47]), crs=4326)
+    write_table(parts.joined([road, road]), tmp_path / "parts.geojson", "geojson")
+    saved = [feature["properties"] for feature in json.loads((tmp_path / "parts.geojson").read_text())["features"]]
+    assert saved == [{"trip": str(2**53 + 1), "passes": 3}, {"trip": None, "passes": 3}]
+
+
+def test_the_terminal_does_not_round_a_value(town, command, monkeypatch):
+    rows = pd.DataFrame({"fare": [101.21, 101.25, None], "passes": [5, 4, 3]})
+    monkeypatch.setattr("roadpulse.analysis.selection.ask", lambda *_: rows)
+    lines = command("speeds", "--store", town, "--split", "fare").out.splitlines()
+    assert [line.split()[0] for line in lines[:4]] == ["fare", "101.21", "101.25", "-"]
 
 
 def test_a_selection_that_cannot_be_answered_says_why(town, street_store, command, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
 import numpy as np
@@ -14,6 +15,8 @@ from roadpulse.core.errors import InputError, SettingsError
 from roadpulse.core.kept import kept_columns
 from roadpulse.core.schemas import KEPT_TEXTS, LONG, REAL, TEXT, TIME
 from roadpulse.core.settings import Settings
+from roadpulse.pipeline import keeping
+from roadpulse.pipeline.sources import StoredSource
 from roadpulse.stages import clean, kept_types
 from roadpulse.stages.kept import VALUES
 from roadpulse.streaming.messages import Message, MessageReader
@@ -91,6 +94,22 @@ def test_a_column_that_no_input_has_is_refused_before_spark_starts(tiny, command
     refused = command("run", "log.csv", "--map", "map.osm", "--store", "out", "--keep", "ocupied")
     assert "No input has the column 'ocupied' (did you mean occupied?)" in refused.error
     assert not Path("out").exists()
+
+
+def test_a_name_that_moves_to_another_column_does_not_pass_for_refilled(monkeypatch):
+    told = []
+    settings = Settings(keep="hired=B")
+    manifest, progress = SimpleNamespace(kept=kept_columns(settings.keep)), SimpleNamespace(tell=told.append)
+    run = SimpleNamespace(store=None, manifest=manifest, given_settings=settings, progress=progress)
+    sources = {1: StoredSource(1, "old.csv", json.dumps({"zone": "UTC", "keep": "hired=A"}), 0)}
+    monkeypatch.setattr(keeping, "read_sources", lambda *_: sources)
+    forms = {"1": {"hired": {"integer"}}}
+    with pytest.raises(InputError, match="read without the column 'B'"):
+        keeping.check_kept_values(run, forms)
+    sources[2] = StoredSource(2, "new.csv", json.dumps({"zone": "UTC", "keep": "hired=B"}), 0)
+    keeping.check_kept_values(run, forms)
+    (message,) = told
+    assert "old.csv, 'hired' still holds the column 'A'" in message
 
 
 @pytest.mark.parametrize(

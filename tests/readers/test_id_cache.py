@@ -32,6 +32,13 @@ def test_an_unchanged_file_is_read_once(run, monkeypatch):
     assert run(named_by_file=True)[0] != source_id
 
 
+def test_a_cache_that_was_cut_short_is_made_again(run, monkeypatch):
+    monkeypatch.setattr(id_cache, "SETTLED_NS", 0)
+    source_id, _ = run()
+    IdCache("out").file.write_bytes(b"")
+    assert [run(), run()] == [(source_id, True), (source_id, False)]
+
+
 def test_a_correction_that_keeps_the_size_and_the_time_is_seen(run, monkeypatch, tmp_path):
     monkeypatch.setattr(id_cache, "SETTLED_NS", 0)
     before, _ = run()

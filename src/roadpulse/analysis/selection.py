@@ -27,7 +27,7 @@ from roadpulse.core.schemas import TIMED_BY
 from roadpulse.stages.tours import STOP_KINDS
 from roadpulse.storage.base import WantedValues
 
-GEOPACKAGE_NAMES = ("fid", "geom")
+RESERVED_NAMES = ("fid", "geom", "geometry", "segment_ids")  # which have a meaning where a table is saved
 
 
 class Selection(NamedTuple):
@@ -117,7 +117,7 @@ class Parts(NamedTuple):
 
     def name_beside(self, names: Sequence[str]) -> str:
         """Return the column's name in a table that has those names too. GIS formats ignore their case."""
-        is_taken = str(self.column).lower() in (*map(str.lower, names), *GEOPACKAGE_NAMES)
+        is_taken = str(self.column).lower() in (*map(str.lower, names), *RESERVED_NAMES)
         return f"kept_{self.column}" if is_taken else str(self.column)
 
     def labels(self, places: Sequence[int] | np.ndarray) -> pd.Series:

@@ -7,13 +7,11 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 import shapely
 
 from roadpulse.api.matching import THREADS, Job, as_lines, with_points
 from roadpulse.core.compiling import telling_of_compiling
-from roadpulse.core.limits import JSON_INTEGERS_END
-from roadpulse.core.schemas import LONG, TEXT
+from roadpulse.core.schemas import TEXT
 from roadpulse.core.settings import Settings
 from roadpulse.readers.files import Source
 from roadpulse.readers.frames import sample_of
@@ -57,9 +55,7 @@ class MatchedFiles:
     def _typed(self, column: pa.ChunkedArray, kind: str) -> pa.ChunkedArray:
         if kind == "csv" or not self.files.is_text or column.type != TEXT:
             return column
-        typed = as_numbers(column)
-        is_long_id = typed.type == LONG and pc.max(pc.abs(typed)).as_py() >= JSON_INTEGERS_END
-        return column if kind == "geojson" and is_long_id else typed
+        return as_numbers(column)
 
 
 def match_files(sources: Sequence[Source], map_file: str, settings: Settings, prefix: str) -> MatchedFiles:

@@ -109,6 +109,8 @@ def _answer(ask: Callable[..., "pd.DataFrame"], options: Namespace, settings: Se
             rows = ask(study, Selection(options.dates, options.split), options)
         reason = reason_of(rows)
         notes.extend([reason] if reason else _footnotes(options, study.settings))
+        if options.split and not options.output:  # the terminal rounds numbers, and two values would look alike
+            rows[rows.columns[0]] = rows.iloc[:, 0].astype("string").fillna("-")
         return rows
 
     printed = PRINTED.get(options.command, "").split()

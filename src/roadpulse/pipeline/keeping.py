@@ -24,20 +24,29 @@ def check_kept_values(run: Run, forms: FormsByDay) -> None:
     """Tell of the kept columns that lack values. Refuse a new one if none of the stored sources was read for it."""
     if not run.manifest.kept:
         return
-    current = [source for source in read_sources(run.store, run.manifest).values() if not source.superseded]
+    sources = read_sources(run.store, run.manifest).values()
+    kept_by_path = {source.path: source.options.choice.kept for source in sources if not source.superseded}
     is_given = run.given_settings.keep or run.given_settings.trip_column
     for column in run.manifest.kept:
-        unread = [source.path for source in current if column not in source.options.choice.kept]
+        unread = {path: kept for path, kept in kept_by_path.items() if column not in kept}
+        # `raw` holds the values by their name in our tables, whichever column they came from.
+        other_source = {path: old.source for path, kept in unread.items() for old in kept if old.name == column.name}
         is_empty = not has_values(column.name, forms)
-        if is_empty and is_given and unread and len(unread) == len(current):
+        if (is_empty or other_source) and is_given and unread and len(unread) == len(kept_by_path):
             raise InputError(
                 f"The store's files were read without the column {column.source!r}; give them again, as in "
                 f"`roadpulse run {min(unread)}` with the same options."
             )
-        if unread:
+        if other_source:
+            path = min(other_source)
             run.progress.tell(
-                f"{len(unread):,} stored sources, such as {min(unread)}, were read without the column "
+                f"In {len(other_source):,} stored sources, such as {path}, {column.name!r} still holds the column "
+                f"{other_source[path]!r}. Give them to `roadpulse run` again to fill it from {column.source!r}."
+            )
+        if lacking := unread.keys() - other_source.keys():
+            run.progress.tell(
+                f"{len(lacking):,} stored sources, such as {min(lacking)}, were read without the column "
                 f"{column.source!r}, so it is null in their rows. Give them to `roadpulse run` again to fill it."
             )
-        elif is_empty:
+        if is_empty and not unread:
             run.progress.tell(f"No row has a value in the kept column {column.source!r}.")

@@ -1,5 +1,7 @@
 """`roadpulse export FORMAT PATH`: the measures for a GIS, Uber Movement's hourly table, and a speed file for OSRM."""
 
+import glob
+from collections.abc import Collection
 from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
@@ -119,17 +121,30 @@ def _uber_table(study: Study, bins: pd.DataFrame) -> pd.DataFrame:
 
 def _write_osrm(parts: Parts, answers: list[pd.DataFrame], file: Path) -> int:
     """The format has no room for another column, so each value that has speeds gets a file."""
-    rows = 0
+    texts = {}
     for place, ((study,), found) in enumerate(zip(parts.studies, answers, strict=True)):
         pairs = osrm_speeds(found.set_index("segment_id").speed_kmh, study.segments, study.vehicle)
         lines = "".join(f"{start},{end},{speed}\n" for (start, end), speed in pairs.items())
         if parts.column is None:
-            replace_text(file, lines)
+            texts[file] = lines
         elif pairs:
             value = parts.values[place].as_py()
-            replace_text(_file_of_value(file, parts.column, "" if value is None else quote(str(value), "")), lines)
-        rows += len(pairs)
-    return rows
+            texts[_file_of_value(file, parts.column, "" if value is None else quote(str(value), ""))] = lines
+    if parts.column:
+        _refuse_stale_files(file, parts.column, texts)
+    for own_file, lines in texts.items():
+        replace_text(own_file, lines)
+    return sum(lines.count("\n") for lines in texts.values())
+
+
+def _refuse_stale_files(file: Path, column: str, new_files: Collection[Path]) -> None:
+    """The file of a value that is now withheld or forgotten would pass for a part of this export."""
+    pattern = _file_of_value(Path(glob.escape(file.name)), column, "*").name
+    if stale := sorted(set(file.parent.glob(pattern)).difference(new_files)):
+        raise SettingsError(
+            f"{stale[0]} is left from an earlier export, and this one has no speeds for that value; "
+            f"delete {_file_of_value(file, column, '*')} first."
+        )
 
 
 def _file_of_value(file: Path, column: str, value: str) -> Path:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from roadpulse.core.errors import SettingsError
 from roadpulse.core.files import output_file
+from roadpulse.core.limits import JSON_INTEGERS_END
 
 FORMATS = {".csv": "csv", ".parquet": "geoparquet", ".geojson": "geojson", ".gpkg": "gpkg"}
 CREDIT = "Roads © OpenStreetMap contributors, ODbL"
@@ -45,8 +46,7 @@ def write_table(rows: pd.DataFrame, file: Path, kind: str, layer: str = "roadpul
             _flat(rows).to_file(named, driver="GPKG", layer=layer, layer_options={"DESCRIPTION": CREDIT})
             named.replace(draft)
         else:
-            # As a JSON number an id would lose digits in a browser.
-            ids = {name: "string" for name in rows if name.endswith("segment_id")}
+            ids = dict.fromkeys(_long_ids(rows), "string")
             _flat(rows).astype(ids).to_file(draft, driver="GeoJSON", layer=layer, RFC7946="YES", DESCRIPTION=CREDIT)
 
 
@@ -65,7 +65,8 @@ def as_text(rows: pd.DataFrame, most_rows: int) -> str:
         return "No rows."
     shown = pd.DataFrame(rows.drop(columns=["geometry", "segment_ids"], errors="ignore").head(most_rows))
     shown = _map_text(shown, lambda text: "".join(c if c.isprintable() else " " for c in text))
-    shown = shown.assign(**{name: shown[name].astype("string").fillna("-") for name in shown.select_dtypes("Int64")})
+    for name in shown.select_dtypes("Int64"):
+        shown[name] = shown[name].astype("string").fillna("-")
     numbers = {name: FINE_NUMBERS.get(name, _number) for name in shown.select_dtypes("float")}
     text = shown.to_string(index=False, na_rep="-", formatters=numbers)
     if len(rows) > most_rows:
@@ -77,6 +78,12 @@ def _number(value: float) -> str:
     return f"{value:.3g}" if abs(value) < 10 else f"{value:,.1f}"
 
 
+def _long_ids(rows: pd.DataFrame) -> list[str]:
+    """The columns that would lose digits in a browser, if they were JSON numbers."""
+    is_long = (rows.select_dtypes("integer").astype("Float64").abs() >= JSON_INTEGERS_END).any()
+    return [name for name in rows if name.endswith("segment_id") or is_long.get(name, False)]
+
+
 def _flat(rows: pd.DataFrame) -> pd.DataFrame:
     """For formats that have no lists."""
     if "segment_ids" not in rows:
@@ -85,7 +92,8 @@ def _flat(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _map_text(rows: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    texts = [
-        name for name in rows if pd.api.types.is_object_dtype(rows[name]) or pd.api.types.is_string_dtype(rows[name])
-    ]
-    return rows.assign(**{name: rows[name].map(lambda v: change(v) if isinstance(v, str) else v) for name in texts})
+    changed = rows.copy(deep=False)  # `assign` would fail on a user's column named self
+    for name, values in rows.items():
+        if pd.api.types.is_object_dtype(values) or pd.api.types.is_string_dtype(values):
+            changed[name] = values.map(lambda value: change(value) if isinstance(value, str) else value)
+    return changed

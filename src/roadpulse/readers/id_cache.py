@@ -4,8 +4,10 @@ import hashlib
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
+import pyarrow as pa
 
 from roadpulse.core.cache import cache_folder, open_arrays, save_arrays
 
@@ -24,7 +26,9 @@ class IdCache:
 
     def __init__(self, store: str) -> None:
         self.file = cache_folder("file-ids") / f"{_hash(os.path.abspath(store)):x}.arrow"
-        self.earlier: dict[int, int] = dict(open_arrays(self.file)["ids"].tolist()) if self.file.exists() else {}
+        self.earlier: dict[int, int] = {}
+        with suppress(FileNotFoundError, pa.ArrowInvalid):  # a power cut can leave the file empty
+            self.earlier = dict(open_arrays(self.file)["ids"].tolist())
         self.current: dict[int, int] = {}
 
     def save(self) -> None:

@@ -79,6 +79,10 @@ def test_what_is_neither_a_file_nor_a_country_is_refused(given):
         Settings(holidays=given)
 
 
+def test_two_holidays_in_a_tuple_are_two_days():
+    assert Settings(holidays=("2024-01-01", "2024-12-25")).holidays == "2024-01-01,2024-12-25"
+
+
 def test_a_countrys_holidays_begin_at_local_midnight_and_count_with_the_weekend():
     settings = Settings(holidays="cn")
     clock = Clock.of("Asia/Shanghai", settings.bin_width, settings.weekend, settings.holidays)

@@ -28,6 +28,8 @@ def parse_holidays(value: Path | DateList) -> str:
     >>> parse_holidays("de-by"), parse_holidays(["2024-12-25", "2024-12-26"])
     ('DE-BY', '2024-12-25..2024-12-26')
     """
+    if isinstance(value, tuple):
+        value = list(value)  # two holidays, and not the first and last day of a range as in `compare`
     if not isinstance(value, str | Path):
         return str(parse_date_list(value))
     text = str(value)

@@ -316,6 +316,7 @@ def test_porto_from_files_through_cassandra_and_graphhopper_to_the_search_server
     assert command("export", "elasticsearch", opensearch, *options).code == 0
     totals = (
         roadpulse.read(spark, store, "traversals")
+        .where("timed")
         .selectExpr("count(*) passes", "sum(distance_m) distance_m")
         .first()
         .asDict()

@@ -7,6 +7,8 @@ import venv
 from functools import partial
 from pathlib import Path
 
+import geopandas as gpd
+import pandas as pd
 import pyspark
 import pytest
 
@@ -75,7 +77,9 @@ def test_executors_need_neither_the_checkout_nor_the_drivers_disk_and_one_may_be
             kill_all(child)
 
     url, python, worker = spark_master
-    files, options = (f"{DRIVERS_DISK}/log.csv", "--map", f"{DRIVERS_DISK}/map.osm"), ("--master", url, *QUICK)
+    rows = pd.read_csv("log.csv")  # as a shapefile, which needs its other parts and GDAL on the executors
+    gpd.GeoDataFrame(rows, geometry=gpd.points_from_xy(rows.pop("lon"), rows.pop("lat")), crs=4326).to_file("log.shp")
+    files, options = (f"{DRIVERS_DISK}/log.shp", "--map", f"{DRIVERS_DISK}/map.osm"), ("--master", url, *QUICK)
     _, output = submit(
         "run", *files, *options, "--store", emptied, "--no-report", python=python, watch=lose_the_executor
     )

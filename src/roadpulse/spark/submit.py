@@ -32,17 +32,7 @@ SPARK_OPTIONS = """master deploy-mode name jars repositories exclude-packages py
     driver-memory driver-cores driver-java-options executor-memory executor-cores total-executor-cores num-executors
     principal keytab proxy-user"""
 # Spark brings pyspark and py4j itself, and only the driver uses the others.
-NOT_SHIPPED = {
-    "pyspark",
-    "py4j",
-    "pydeck",
-    "pyogrio",
-    "matplotlib",
-    "fastapi",
-    "uvicorn",
-    "paho-mqtt",
-    "prometheus-client",
-}
+NOT_SHIPPED = {"pyspark", "py4j", "pydeck", "matplotlib", "fastapi", "uvicorn", "paho-mqtt", "prometheus-client"}
 # The properties that `build_command` reads or sets.
 LAUNCH_KEYS = (
     "spark.master", "spark.driver.memory", "spark.jars.packages", "spark.sql.extensions", "spark.archives",

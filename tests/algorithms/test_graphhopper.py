@@ -30,6 +30,7 @@ def route(town_map, monkeypatch):
     return lambda router: place_fixes(roads.graph, tours, router.route(tours, roads))[2]
 
 
+@pytest.mark.long
 def test_both_routers_give_the_same_traversals(match, graphhopper):
     logs = (
         log(drive((100, 0), (700, 0), 40, (1400, 0), every=5), "light"),

@@ -36,6 +36,7 @@ def run_on(store):
     assert summary["raw"] == len(pd.read_parquet(store / "raw").drop_duplicates(["vehicle_id", "time"]))
 
 
+@pytest.mark.long
 def test_kill_9_in_the_middle_of_a_run(finished, street_store, command):
     options = [f"--spark={key}={value}" for key, value in QUICK_SPARK.items()]
     with background("run", "log.csv", "--store", finished, *options, log="output") as process:

@@ -300,6 +300,7 @@ def test_sign_in_tls_and_the_older_protocol(tiny, command, monkeypatch):
             eventually(lambda: len(stored("out")[0]) == 50)
 
 
+@pytest.mark.long
 def test_following_keeps_the_index_current_and_ends_as_one_run_would(spark, tiny, broker, opensearch):
     rows = joined([log(drive((0, 0), (1500, 0), at=20 * car), f"car{car}") for car in range(3)]).assign(temp=20)
     is_early = rows.index < 40

@@ -1,7 +1,12 @@
-"""Refer to a column whose name a user chose."""
+"""Refer to a column whose name a user chose, and tell its type."""
 
+import inspect
+
+import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.types import StructType
 
 
 def escaped(name: str) -> str:
@@ -20,3 +25,14 @@ def column(name: str) -> Column:
         fixes.where(column("route.id").isNotNull())
     """
     return F.col(escaped(name))
+
+
+def arrow_schema_of(schema: StructType) -> pa.Schema:
+    """Return a DataFrame's schema as Arrow's, with its times in UTC.
+
+    Example:
+        arrow_schema_of(fixes.schema).field("time").type
+    """
+    # Newer versions of Spark must be told the zone, and older ones cannot be.
+    zone = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_schema).parameters else {}
+    return to_arrow_schema(schema, **zone)

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import AtomicType, MapType, StructType
 
 from roadpulse.core.compiled import Array
@@ -17,7 +16,7 @@ from roadpulse.core.errors import InputError
 from roadpulse.core.kept import Keep, is_our_name, kept_columns
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.readers.kept import KEPT_ROLE, find_kept
-from roadpulse.spark.columns import column
+from roadpulse.spark.columns import arrow_schema_of, column
 from roadpulse.stages.kept_types import forms_by_day, types_of, with_kept_columns
 
 VALUES = "_values"  # the struct; no kept name begins with an underscore
@@ -40,7 +39,7 @@ def fixes_schema(rows: DataFrame, names: Sequence[str]) -> pa.Schema:
     Example:
         fixes_schema(raw, ["occupied"]).field("occupied").type
     """
-    kept = to_arrow_schema(StructType([rows.schema[name] for name in names]))
+    kept = arrow_schema_of(StructType([rows.schema[name] for name in names]))
     return pa.schema([*SCHEMAS["fixes"], *(field.with_nullable(True) for field in kept)])
 
 

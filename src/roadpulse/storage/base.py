@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import to_arrow_schema
 
 from roadpulse.core.days import EVERY_DAY, DaySelection
 from roadpulse.core.errors import StoreBusyError, StoreError
 from roadpulse.core.schemas import SCHEMAS, TIMED_BY, WITH_KEPT_COLUMNS
 from roadpulse.core.window import Window
+from roadpulse.spark.columns import arrow_schema_of
 from roadpulse.spark.session import from_arrow
 from roadpulse.spark.times import is_within
 from roadpulse.storage.inbox import Inbox
@@ -48,7 +48,7 @@ class TableStore(ABC):
     def _schema_to_write(self, table: str, frame: DataFrame, days: DaySelection) -> pa.Schema:
         """All days have the same columns, so only a write of them all can change those."""
         if table in WITH_KEPT_COLUMNS and (days is EVERY_DAY or not self.has(table)):
-            return _with_extra_columns(table, to_arrow_schema(frame.schema))
+            return _with_extra_columns(table, arrow_schema_of(frame.schema))
         return self.schema(table)
 
     @abstractmethod

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.json
 from pyspark.sql import Column
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import StructType
 
-from roadpulse.spark.columns import column
+from roadpulse.spark.columns import arrow_schema_of, column
 
 EXTRA = "extra"  # the column with the JSON
 
@@ -25,7 +25,7 @@ def describe(columns: pa.Schema) -> str:
 
 def described(text: str) -> pa.Schema:
     """Return the columns that `describe` was given."""
-    return to_arrow_schema(StructType.fromJson(json.loads(text)))
+    return arrow_schema_of(StructType.fromJson(json.loads(text)))
 
 
 def packed(columns: pa.Schema) -> Column:

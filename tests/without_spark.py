@@ -69,10 +69,7 @@ def judged_by_the_fleet(tables):
     found = collected(jams._judge_buckets(filter(len, tables["events"].to_batches())))[0].get("found")
     if not found:
         return tables | {"jams": SCHEMAS["jams"].empty_table()}
-    marked = tables["pieces"].join(found.append_column("is_found", pa.repeat(True, len(found))), jams.FOUND.names)
-    return collected(joining._join(marked.sort_by([("vehicle_id", "ascending"), ("start", "ascending")]).to_batches()))[
-        0
-    ]
+    return collected(joining._join(joining.keys_of(found), tables["pieces"].to_batches()))[0]
 
 
 def match(roads, *logs, router=None, **options):
@@ -108,13 +105,12 @@ def match(roads, *logs, router=None, **options):
 
 def _headers_and_fixes(tour_table, fixes):
     """In the order in which `match_tours` has Spark sort them."""
-    times = {"time_ms": "first_fix", "last_ms": "last_fix", "start_ms": "start", "end_ms": "end"}
-    headers = tour_table.select(["vehicle_id", "tour_id"])
+    times = {"last_ms": "last_fix", "start_ms": "start", "end_ms": "end"}
+    headers = tour_table.select(["vehicle_id", "tour_id"]).append_column("time", tour_table["first_fix"])
     for name, column in times.items():
         headers = headers.append_column(name, [milliseconds(tour_table[column])])
-    fixes = fixes.append_column("time_ms", [milliseconds(fixes["time"])]).drop_columns(["time", "duration_s"])
-    rows = pa.concat_tables([fixes, headers], promote_options="default")
-    return rows.sort_by([("vehicle_id", "ascending"), ("time_ms", "ascending"), ("tour_id", "descending")])
+    rows = pa.concat_tables([fixes.drop_columns("duration_s"), headers], promote_options="default")
+    return rows.sort_by(matching.ORDER)
 
 
 def _shared(profile):

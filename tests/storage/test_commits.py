@@ -16,9 +16,9 @@ import roadpulse
 from roadpulse.core.days import day_of, days_in
 from roadpulse.core.errors import StoreError
 from roadpulse.core.schemas import SCHEMAS, TIME
+from roadpulse.core.widening import widened
 from roadpulse.readers.forgotten import Forgotten
 from roadpulse.storage.folder import parts
-from roadpulse.storage.widening import widened
 
 from builders import opened, stored_files
 from servers import LONG_IN_BUCKET

@@ -26,12 +26,12 @@ from roadpulse.core.errors import ServerError, SettingsError, StoreBusyError, St
 from roadpulse.core.files import replace_text
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.core.settings import Settings
+from roadpulse.core.widening import widened
 from roadpulse.readers.forgotten import Forgotten
 from roadpulse.server.watcher import VersionWatcher
 from roadpulse.spark.session import from_arrow
 from roadpulse.storage.delta import head, log
 from roadpulse.storage.leases import LEASE_S
-from roadpulse.storage.widening import widened
 
 from builders import assert_same_tables, drive, in_store, joined, opened, stored_files
 from builders import log as log_of

@@ -87,11 +87,14 @@ def split_by(keys: NDArray[np.int64], rows: pa.Table) -> Iterable[tuple[int, pa.
     >>> [(key, len(rows)) for key, rows in split_by(np.array([7, 3, 7]), pa.table({"x": [1, 2, 3]}))]
     [(3, 1), (7, 2)]
     """
+    if not len(keys):
+        return []
     order = np.argsort(keys, kind="stable")
-    distinct, first, sizes = np.unique(keys[order], return_index=True, return_counts=True)
-    if len(distinct) > 1:
+    ordered = keys[order]
+    first = np.append(0, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1)
+    if len(first) > 1:
         rows = rows.take(order)
-    return zip(distinct.tolist(), map(rows.slice, first, sizes), strict=True)
+    return zip(ordered[first].tolist(), map(rows.slice, first, np.diff(first, append=len(keys))), strict=True)
 
 
 def runs_of(days: Iterable[int], widest_gap: int) -> list[range]:

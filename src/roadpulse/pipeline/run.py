@@ -28,6 +28,7 @@ from roadpulse.publish.summary import RunRecord
 from roadpulse.readers.access import is_remote
 from roadpulse.readers.remote import fetch_map
 from roadpulse.spark.connect import require_classic
+from roadpulse.spark.local_files import using_local_files
 from roadpulse.spark.outputs import CachedTables, StageOutput
 from roadpulse.spark.properties import SHUFFLE_PARTITIONS, configured, is_set_by_user, own_partitions, sql_properties
 from roadpulse.spark.session import partitions_for, start_spark
@@ -92,6 +93,7 @@ class Run(ExitStack):
         require_classic(spark, "A job on a store")
         log.debug("Spark %s runs on %s.", spark.version, spark.sparkContext.master)
         self.enter_context(configured(spark, sql_properties(spark, self.settings.spark or {})))
+        self.enter_context(using_local_files(spark))
         self.progress.watch(spark)
         return spark
 

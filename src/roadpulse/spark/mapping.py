@@ -13,7 +13,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from roadpulse.spark.columns import escaped
@@ -45,6 +45,28 @@ def with_origin(frame: DataFrame, origin: Origin) -> DataFrame:
     return frame
 
 
+def origin_of(frame: DataFrame) -> Origin | None:
+    """Return how Python can make the frame's rows, or None if they have to come from Java."""
+    return None if frame.is_cached else _origins.get(frame)
+
+
+def select_columns(frame: DataFrame, names: Sequence[str]) -> DataFrame:
+    """Return these columns of the frame. Unlike `select`, this lets the next step fuse with the frame's origin.
+
+    Example:
+        positions = select_columns(fixes, ["lon", "lat"])
+    """
+    selected = frame.select(*map(escaped, names))
+    origin = origin_of(frame)
+    return with_origin(selected, origin) if origin else selected
+
+
+def task_numbers(spark: SparkSession, tasks: int) -> DataFrame:
+    """Return a partition for each task, with its number as the one row of the column `id`."""
+    numbers = spark.range(0, tasks, 1, numPartitions=max(tasks, 1))
+    return with_origin(numbers.alias("tasks"), Origin(numbers, lambda batches, _: batches))
+
+
 def map_batches(frame: DataFrame, work: Work, schema: pa.Schema, columns: Sequence[str] | None = None) -> DataFrame:
     """Return the rows that `work` makes from each partition's batches, like `mapInArrow`.
 
@@ -57,12 +79,8 @@ def map_batches(frame: DataFrame, work: Work, schema: pa.Schema, columns: Sequen
         sizes = map_batches(fixes, count_rows, pa.schema({"rows": pa.int64()}), ["vehicle_id"])
     """
     names = list(columns or frame.columns)
-    origin = None if frame.is_cached else _origins.get(frame)
-    if origin is None:
-        # `mapInArrow` cannot take a column with a dot in its name, so the columns pass through it by their numbers.
-        numbered = frame.select(*map(escaped, names)).toDF(*map(str, range(len(names))))
-        origin = Origin(numbered, lambda batches, _: (batch.rename_columns(names) for batch in batches))
-    source, earlier_work = origin  # the functions below go to the executors, so they must not refer to a DataFrame
+    # The functions below go to the executors, so they must not refer to a DataFrame.
+    source, earlier_work = origin_of(frame) or _through_java(frame, names)
 
     def fused_work(batches: Batches, _: Sequence[str] = ()) -> Batches:
         return work(batch.select(names) for batch in earlier_work(batches, names))
@@ -75,6 +93,12 @@ def map_batches(frame: DataFrame, work: Work, schema: pa.Schema, columns: Sequen
         _freeze_imported_objects(len(sys.modules))
 
     return with_origin(source.mapInArrow(task, from_arrow_schema(schema)), Origin(source, fused_work))
+
+
+def _through_java(frame: DataFrame, names: list[str]) -> Origin:
+    """`mapInArrow` cannot take a column with a dot in its name, so the columns pass through it by their numbers."""
+    numbered = frame.select(*map(escaped, names)).toDF(*map(str, range(len(names))))
+    return Origin(numbered, lambda batches, _: (batch.rename_columns(names) for batch in batches))
 
 
 @lru_cache(1)

@@ -19,7 +19,7 @@ from roadpulse.core import buckets
 from roadpulse.core.errors import SettingsError, SetupError
 from roadpulse.spark.connect import default_parallelism, is_connect
 from roadpulse.spark.java import java_problem, java_version
-from roadpulse.spark.mapping import map_batches
+from roadpulse.spark.mapping import map_batches, task_numbers
 from roadpulse.spark.properties import (
     SHUFFLE_PARTITIONS,
     SQL_DEFAULTS,
@@ -213,7 +213,7 @@ def from_arrow(spark: SparkSession, rows: pa.Table) -> DataFrame:
     Example:
         slots = from_arrow(spark, pa.table({"slot": [0, 1]}))
     """
-    return map_batches(spark.range(0, 1, 1, 1), lambda _: rows.to_batches(), rows.schema)
+    return map_batches(task_numbers(spark, 1), lambda _: rows.to_batches(), rows.schema)
 
 
 def is_seen_by_executors(spark: SparkSession, path: Path) -> bool:
@@ -222,8 +222,7 @@ def is_seen_by_executors(spark: SparkSession, path: Path) -> bool:
         return True
     tasks = 4 * default_parallelism(spark)
     schema = pa.schema({"is_seen": pa.bool_()})
-    one_row_a_task = spark.range(0, tasks, 1, tasks)
-    seen = map_batches(one_row_a_task, lambda _: [pa.record_batch({"is_seen": [path.exists()]})], schema)
+    seen = map_batches(task_numbers(spark, tasks), lambda _: [pa.record_batch({"is_seen": [path.exists()]})], schema)
     return all(row.is_seen for row in seen.collect())
 
 

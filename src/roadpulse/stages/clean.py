@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
 from roadpulse.algorithms.trajectories.cleaning import DROP_REASONS, KEPT, SAME_PLACE, stitch_midnights
 from roadpulse.algorithms.trajectories.tracks import clean_tracks, keep_changes
@@ -89,14 +88,10 @@ def stitch_seams(seams: DataFrame) -> CachedTables:
 
 
 def _sorted_days(raw: DataFrame, partitioning: Partitioning, kept: Sequence[str]) -> DataFrame:
-    is_usable = F.col("vehicle_id").isNotNull() & F.col("time").isNotNull()
-    is_on_earth = (F.abs("lon") <= 180) & (F.abs("lat") <= 90)
-    fault = F.lit("raw has a row with no vehicle_id, no time or a position that is not in degrees")
     if kept:
         rows = as_track_rows(with_reported(raw).withColumn(VALUES, as_struct(kept)), "raw", *RAW_REPORTED, VALUES)
     else:
         rows = as_track_rows(with_reported(raw), "raw", *RAW_REPORTED)
-    rows = rows.where(F.assert_true(is_usable & is_on_earth, fault).isNull())
     return arrange(rows, partitioning, Partitioning.DAYS)
 
 
@@ -151,7 +146,7 @@ def _stitch_vehicles(batches: Batches) -> Iterator[Tables]:
 
 def _clean_days(counts: Counter[str], batches: Batches) -> Iterator[pa.RecordBatch]:
     """Yield the rows that are kept, marked with `is_seam`, and add to `counts` under "DAY REASON"."""
-    for rows in whole_groups(_within_limit(with_time_ms(batches)), "vehicle_id", "day"):
+    for rows in whole_groups(_within_limit(with_time_ms(map(_checked, batches))), "vehicle_id", "day"):
         xyz = to_xyz(numbers(rows, "lon"), numbers(rows, "lat"))
         tracks = clean_tracks(
             group_firsts(rows, "vehicle_id", "day"), numbers(rows, "time_ms"), xyz, value_numbers(rows)
@@ -178,6 +173,14 @@ def _clean_days(counts: Counter[str], batches: Batches) -> Iterator[pa.RecordBat
         follows_seam = np.roll(is_seam, 1)
         duration_s = np.where(is_seam & follows_seam, np.nan, _durations(kept))
         yield _with_columns(kept, is_seam=is_seam, duration_s=duration_s, **checked.columns)
+
+
+def _checked(raw: pa.RecordBatch) -> pa.RecordBatch:
+    """A DataFrame that the user made has not been through ingest."""
+    is_on_earth = (np.abs(numbers(raw, "lon")) <= 180) & (np.abs(numbers(raw, "lat")) <= 90)
+    if raw["vehicle_id"].null_count or raw["time"].null_count or not is_on_earth.all():
+        raise InputError("The raw table has a row with no vehicle_id, no time or a position that is not in degrees.")
+    return raw
 
 
 def _count_by_day(counts: Counter[str], reason: str, day_of_row: Array) -> None:

@@ -13,7 +13,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import SparkSession
 
 from roadpulse.core.errors import InputError
 from roadpulse.core.schemas import LONG
@@ -24,7 +24,7 @@ from roadpulse.readers.formats import read_chunks
 from roadpulse.readers.pieces import Scan, pieces_of, scan_stretch
 from roadpulse.readers.rows import Notation, ReadOptions, RowReader
 from roadpulse.spark.connect import default_parallelism
-from roadpulse.spark.mapping import Batches, map_batches
+from roadpulse.spark.mapping import Batches, map_batches, task_numbers
 from roadpulse.spark.outputs import Tables
 from roadpulse.spark.shipping import Shared, Shipped, share
 from roadpulse.stages.held_back import held_back_by
@@ -86,11 +86,6 @@ def readings_of(file: Source, options: ReadOptions, scans: list[Scan]) -> list[R
     if len(pieces) < 2:
         return [Reading(file, options, file.size)]
     return [Reading(file, options, file.size // len(pieces), piece, scans[0].notation) for piece in pieces]
-
-
-def task_numbers(spark: SparkSession, tasks: int) -> DataFrame:
-    """Return a partition for each task, with its number as the one row of the column `id`."""
-    return spark.range(0, tasks, 1, numPartitions=tasks)
 
 
 def read_task(readings: Sequence[Reading], root: str) -> Iterator[Tables]:

@@ -16,6 +16,7 @@ from roadpulse.spark.blobs import BLOCKS, collect_blocks, to_blocks
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.outputs import CachedTables, Tables, compute_tables
 from roadpulse.spark.session import shuffle_tasks
+from roadpulse.spark.shuffle import shuffle
 
 # Whole millimetres and milliseconds add and subtract exactly, so the result equals a sum from scratch.
 CHANGE = np.dtype([(name, "<i8") for name in ("segment_id", "hour", "bins", "passes", "mm", "ms")])
@@ -35,8 +36,8 @@ def update_hours(segment_hours: DataFrame, old_bins: DataFrame, new_bins: DataFr
     def changes(rows: DataFrame, time_column: str, sign: int) -> DataFrame:
         return map_batches(rows, partial(_to_changes, clock, tasks, sign), BLOCKS, [*AMOUNTS, time_column])
 
-    blocks = changes(segment_hours, "hour", 1).union(changes(old_bins, "bin_start", -1))
-    blocks = blocks.union(changes(new_bins, "bin_start", 1)).repartition(tasks, "part")
+    before = changes(segment_hours, "hour", 1)
+    blocks = shuffle(before, changes(old_bins, "bin_start", -1), changes(new_bins, "bin_start", 1), key="part")
     return compute_tables(blocks, _add_up, None, **{name: SCHEMAS[name] for name in ("segment_hours", "timetable")})
 
 

@@ -18,12 +18,12 @@ from roadpulse.readers.files import Source, parts_of
 from roadpulse.readers.rows import ReadOptions, RowReader
 from roadpulse.readers.survey import Sample, check_rejects
 from roadpulse.spark.batches import rebatch
-from roadpulse.spark.mapping import Batches
+from roadpulse.spark.mapping import Batches, task_numbers
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.session import to_pandas
 from roadpulse.spark.shipping import Shared, Shipped, share, ship_copies
 from roadpulse.stages import held_back
-from roadpulse.stages.file_tasks import UNSEEN, plan_tasks, read_task, task_numbers
+from roadpulse.stages.file_tasks import UNSEEN, plan_tasks, read_task
 from roadpulse.stages.overview import DAYS, SAMPLE, lowest_of, with_overview
 
 FAULTS = pa.schema({"message": TEXT})
@@ -54,12 +54,15 @@ class Ingested(StageOutput):
 
     def sample(self) -> Sample:
         """Return what `sample_positions` gives for `raw`."""
-        return lowest_of(_table(self.cached, "sample"))
+        return lowest_of(self._collect("sample"))
 
     def days(self) -> list[list[int]]:
         """Return the columns of DAYS for each source and each UTC day on which it has rows in `raw`."""
-        by_day = to_pandas(_table(self.cached, "days")).groupby(["source_id", "day"], as_index=False)
+        by_day = self._collect("days").to_pandas().groupby(["source_id", "day"], as_index=False)
         return by_day.agg({"rows": "sum", "first_ms": "min", "last_ms": "max"}).to_numpy().tolist()
+
+    def _collect(self, name: str) -> pa.Table:
+        return pa.concat_tables(tables.collect(name) for tables in self.cached)
 
 
 def ingest_sources(

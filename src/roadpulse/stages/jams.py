@@ -29,7 +29,7 @@ from roadpulse.spark.batches import BATCH_ROWS, timestamps
 from roadpulse.spark.blobs import collect_blocks, to_blocks
 from roadpulse.spark.mapping import Batches
 from roadpulse.spark.outputs import CachedTables, Tables, compute_tables
-from roadpulse.spark.session import shuffle_tasks
+from roadpulse.spark.shuffle import shuffle
 
 BUCKET_MS = 4 * 3_600_000
 BUCKET_M = 20_000.0
@@ -158,7 +158,7 @@ def _bucket_axes(time_ms: Array, xyz: Array) -> list[Array]:
 
 def find_jams(events: DataFrame) -> CachedTables:
     """Return the table `found`, with a row for each jam and each wait at a rank, and their count "found"."""
-    return compute_tables(events.repartition(shuffle_tasks(events.sparkSession), "part"), _judge_buckets, found=FOUND)
+    return compute_tables(shuffle(events, key="part"), _judge_buckets, found=FOUND)
 
 
 def _judge_buckets(batches: Batches) -> Iterator[Tables]:

@@ -10,14 +10,15 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 
+from roadpulse.core.arrays import split_mix
 from roadpulse.core.compiled import Array
 from roadpulse.core.days import milliseconds
 from roadpulse.core.schemas import FLAG, LONG, REAL, SCHEMAS, TEXT, TIME
 from roadpulse.spark.batches import group_firsts, numbers, whole_groups
 from roadpulse.spark.mapping import Batches
-from roadpulse.spark.outputs import CachedTables, Tables, compute_tables
+from roadpulse.spark.outputs import CachedTables, Tables, collect, compute_tables
+from roadpulse.spark.shipping import SharedArrays
 from roadpulse.stages.jams import FOUND
 
 QUEUE = "queue"
@@ -44,22 +45,35 @@ PIECES = pa.schema(
 def join_pieces(pieces: DataFrame, found: DataFrame) -> CachedTables:
     """Return the tables `tours`, `stops` and `jams`. `found` names the pieces that change sides.
 
+    Each vehicle's pieces must lie together in one partition.
+
     Example:
         joined = join_pieces(cut.table("pieces"), find_jams(cut.table("events")).table("found"))
     """
-    marked = pieces.join(F.broadcast(found.withColumn("is_found", F.lit(True))), FOUND.names, "left")
-    ordered = marked.repartition("vehicle_id").sortWithinPartitions("vehicle_id", "start")
-    return compute_tables(ordered, _join, **{name: SCHEMAS[name] for name in ("tours", "stops", "jams")})
+    found_keys = SharedArrays.of(pieces.sparkSession, {"keys": keys_of(collect(found, FOUND))})
+    schemas = {name: SCHEMAS[name] for name in ("tours", "stops", "jams")}
+    return compute_tables(pieces, lambda batches: _join(found_keys.arrays()["keys"], batches), None, **schemas)
 
 
-def _join(batches: Batches) -> Iterator[Tables]:
-    for pieces in whole_groups(batches, "vehicle_id"):
+def keys_of(pieces: pa.Table | pa.RecordBatch) -> Array:
+    """Return a hash of each piece's vehicle and start."""
+    start_hash = split_mix(milliseconds(pieces["start"]).view(np.uint64))
+    return split_mix(pieces["vehicle"].to_numpy().view(np.uint64) ^ start_hash)
+
+
+def _in_order_of_time(pieces: pa.RecordBatch) -> pa.RecordBatch:
+    sizes = np.diff(group_firsts(pieces, "vehicle_id"))
+    return pieces.take(np.lexsort((milliseconds(pieces["start"]), np.repeat(np.arange(len(sizes)), sizes))))
+
+
+def _join(found_keys: Array, batches: Batches) -> Iterator[Tables]:
+    for pieces in map(_in_order_of_time, whole_groups(batches, "vehicle_id")):
         touches_last = milliseconds(pieces["start"]) == np.roll(milliseconds(pieces["end"]), 1)
         touches_last[group_firsts(pieces, "vehicle_id")[:-1]] = False
         touches_next = np.roll(touches_last, -1)
 
         is_stop = pieces["kind"].is_valid().to_numpy(zero_copy_only=False)
-        is_found = pieces["is_found"].is_valid().to_numpy(zero_copy_only=False)
+        is_found = np.isin(keys_of(pieces), found_keys)
         is_queue = is_found & ~is_stop
         adjoins_queue = (touches_last & np.roll(is_queue, 1)) | (touches_next & np.roll(is_queue, -1))
         is_jam = is_found & is_stop & ~adjoins_queue

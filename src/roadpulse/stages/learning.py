@@ -20,9 +20,10 @@ from roadpulse.core.compiled import Array
 from roadpulse.spark.blobs import BLOCKS, collect_blocks, to_blobs, to_blocks
 from roadpulse.spark.connect import default_parallelism
 from roadpulse.spark.mapping import Batches, map_batches
-from roadpulse.spark.outputs import CachedTables
+from roadpulse.spark.outputs import CachedTables, collect
 from roadpulse.spark.session import shuffle_tasks
 from roadpulse.spark.shipping import SharedArrays, Shipped
+from roadpulse.spark.shuffle import shuffle
 from roadpulse.stages.matching import read_paths
 
 # A tally has two numbers for each key. All kinds travel together, with the kind in the key's low bits.
@@ -39,15 +40,15 @@ def learn_delay_profile(
 
     Without `by_hour` it is the same at all hours. With a `known` profile, only the jams on these paths are learned.
     """
-    spark = matched.packed.sparkSession
+    spark = matched.spark
     tasks = max(default_parallelism(spark), shuffle_tasks(spark) // PARTITIONS_A_TASK)
     paths = matched.table("paths", tasks)
 
     def count(round_: int, profile: DelayProfile) -> Totals:
         work = partial(_tally, roads_file, SharedArrays.of(spark, profile._asdict()), round_, tasks)
-        blocks = map_batches(paths, work, BLOCKS).repartition(tasks, "part")
-        sums = b"".join(row.records for row in map_batches(blocks, _add_up, BLOCKS).collect())
-        return _split_by_kind(np.frombuffer(sums, TALLY))
+        blocks = shuffle(map_batches(paths, work, BLOCKS), key="part", tasks=tasks)
+        sums = collect(map_batches(blocks, _add_up, BLOCKS), BLOCKS)
+        return _split_by_kind(np.frombuffer(b"".join(sums["records"].to_pylist()), TALLY))
 
     if known is not None:
         return learn_jam_intervals(known, count)

@@ -37,11 +37,13 @@ from roadpulse.spark.connect import default_parallelism
 from roadpulse.spark.mapping import Batches
 from roadpulse.spark.outputs import CachedTables, Tables, compute_tables
 from roadpulse.spark.shipping import SharedArrays, Shipped
-from roadpulse.stages.ordering import as_track_rows
+from roadpulse.spark.shuffle import SortKey, shuffle
+from roadpulse.stages.ordering import as_track_rows, with_time_ms
 
 PATHS = pa.schema({"vehicle_id": TEXT, "tour_id": LONG, "steps": pa.binary(), "anchors": pa.binary()})
 STATUS_NAMES = pa.array(["matched", *UNMATCHED_REASONS.values()])
 DEVICE_COLUMNS = list(DEVICE.names or ())
+ORDER: list[SortKey] = [("vehicle_id", "ascending"), ("time", "ascending"), ("tour_id", "descending")]
 
 
 def match_tours(
@@ -56,20 +58,16 @@ def match_tours(
     headers = tours.select(
         "vehicle_id",
         "tour_id",
-        F.unix_millis("first_fix").alias("time_ms"),
+        F.timestamp_millis(F.unix_millis("first_fix")).alias("time"),
         F.unix_millis("last_fix").alias("last_ms"),
         F.unix_millis("start").alias("start_ms"),
         F.unix_millis("end").alias("end_ms"),
     )
-    rows = as_track_rows(fixes, "fixes", *DEVICE_COLUMNS).withColumn("time_ms", F.unix_millis("time")).drop("time")
-    rows = rows.unionByName(headers, allowMissingColumns=True)
+    tasks = None
     if router.most_tasks:
         tasks = min(router.most_tasks, max(default_parallelism(fixes.sparkSession), 2))
-        rows = rows.repartition(tasks, "vehicle_id")
         router = router.for_tasks(tasks)
-    else:
-        rows = rows.repartition("vehicle_id")
-    rows = rows.sortWithinPartitions("vehicle_id", "time_ms", F.desc_nulls_last("tour_id"))
+    rows = shuffle(as_track_rows(fixes, "fixes", *DEVICE_COLUMNS), headers, key="vehicle_id", order=ORDER, tasks=tasks)
     work = partial(_match, roads_file, router, costs)
     return compute_tables(rows, work, paths=PATHS, unmatched=SCHEMAS["unmatched"], breaks=SCHEMAS["breaks"])
 
@@ -83,7 +81,7 @@ def _match(roads_file: Shipped, router: Router, costs: SharedArrays | None, batc
     roads = open_roads(roads_file.path())
     if costs:
         roads = replace(roads, graph=roads.graph._replace(**costs.arrays()))
-    for batch in rebatch(batches, _last_header):
+    for batch in rebatch(with_time_ms(batches), _last_header):
         headers, fixes, tours = _collect_tours(batch)
         del batch  # one tour may hold millions of rows
         paths, fix_of_anchor, status = place_fixes(roads.graph, tours, router.route(tours, roads))
@@ -119,7 +117,7 @@ def _collect_tours(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, pa.RecordBatc
     header_rows = header_rows[sizes > 1]
     sizes = sizes[sizes > 1]
     headers = batch.take(header_rows)
-    fixes = batch.drop_columns(["last_ms", "start_ms", "end_ms"]).take(ranges(header_rows + 1, sizes))
+    fixes = batch.drop_columns(["last_ms", "start_ms", "end_ms", "day"]).take(ranges(header_rows + 1, sizes))
 
     first = firsts(sizes)
     time_ms = numbers(fixes, "time_ms")

@@ -10,10 +10,13 @@ from pyspark.sql.types import TimestampType
 
 from roadpulse.core.days import DAY_MS, milliseconds
 from roadpulse.core.errors import InputError
-from roadpulse.core.schemas import RAW_REPORTED, SCHEMAS
+from roadpulse.core.schemas import RAW_REPORTED
 from roadpulse.spark.batches import require
-from roadpulse.spark.mapping import Batches
+from roadpulse.spark.mapping import Batches, origin_of, select_columns
+from roadpulse.spark.shuffle import SortKey, shuffle, sort_partitions
 from roadpulse.stages.kept import VALUES
+
+TRACK_COLUMNS = ("vehicle_id", "time", "lon", "lat")
 
 
 class Partitioning(IntEnum):
@@ -30,7 +33,9 @@ def as_track_rows(frame: DataFrame, table: str, *extra: str) -> DataFrame:
     Times are cut to whole milliseconds. `table` names the DataFrame in the error for a missing column. The columns
     of RAW_REPORTED are optional: one that the DataFrame lacks is null.
     """
-    require(frame, table, "vehicle_id", "time", "lon", "lat", *(name for name in extra if name not in RAW_REPORTED))
+    require(frame, table, *TRACK_COLUMNS, *(name for name in extra if name not in RAW_REPORTED))
+    if origin_of(frame) and set(extra) <= set(frame.columns):  # we made these rows, so they need no casts in Java
+        return select_columns(frame, [*TRACK_COLUMNS, *extra])
     time_type = frame.schema["time"].dataType
     if not isinstance(time_type, TimestampType):
         raise InputError(f"The time column of {table} must be a timestamp with a zone, not {time_type.simpleString()}.")
@@ -49,21 +54,17 @@ def _reported(frame: DataFrame, name: str) -> Column:
 
 def arrange(rows: DataFrame, known: Partitioning, needed: Partitioning) -> DataFrame:
     """Return the rows sorted by vehicle and time in each partition. They are shuffled if `known` is below `needed`."""
-    if known < needed:
-        rows = rows.repartition("vehicle_id")
     # Of two rows that differ only in further values, the same one must come first in every run: one that has them.
-    reported = (F.col(name).asc_nulls_last() for name in RAW_REPORTED if name in rows.columns)
-    kept = [F.desc(VALUES)] if VALUES in rows.columns else []
-    return rows.sortWithinPartitions("vehicle_id", "time", "lon", "lat", *reported, *kept)
+    order: list[SortKey] = [(name, "ascending") for name in (*TRACK_COLUMNS, *RAW_REPORTED) if name in rows.columns]
+    if VALUES in rows.columns:
+        order.append((VALUES, "descending"))
+    return shuffle(rows, key="vehicle_id", order=order) if known < needed else sort_partitions(rows, order)
 
 
 def arrange_fixes(fixes: DataFrame, known: Partitioning, needed: Partitioning, *extra: str) -> DataFrame:
     """Like `arrange`, for cleaned fixes. Of the columns that are not ours, only the `extra` ones stay."""
-    is_sorted = known == Partitioning.SORTED_VEHICLES
-    if is_sorted and fixes.columns == SCHEMAS["fixes"].names:
-        return fixes  # as they are, so that they need not pass through Java
     rows = as_track_rows(fixes, "fixes", "gap_s", "pace_s", *extra)
-    return rows if is_sorted else arrange(rows, known, needed)
+    return rows if known == Partitioning.SORTED_VEHICLES else arrange(rows, known, needed)
 
 
 def with_time_ms(batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -15,8 +15,7 @@ from roadpulse.core.schemas import LONG, REAL
 from roadpulse.readers.survey import SAMPLE_SIZE, Sample
 from roadpulse.spark.batches import BATCH_ROWS
 from roadpulse.spark.mapping import Batches, map_batches
-from roadpulse.spark.outputs import Tables
-from roadpulse.spark.session import to_pandas
+from roadpulse.spark.outputs import Tables, collect
 
 SAMPLE = pa.schema({"lon": REAL, "lat": REAL, "hash": LONG})
 DAYS = pa.schema(dict.fromkeys(["source_id", "day", "rows", "first_ms", "last_ms"], LONG))
@@ -28,13 +27,13 @@ def sample_positions(rows: DataFrame) -> Sample:
     Example:
         zone = zone_of(sample_positions(raw))
     """
-    return lowest_of(map_batches(rows, _sample_partition, SAMPLE, ["lon", "lat"]))
+    return lowest_of(collect(map_batches(rows, _sample_partition, SAMPLE, ["lon", "lat"]), SAMPLE))
 
 
-def lowest_of(samples: DataFrame) -> Sample:
+def lowest_of(samples: pa.Table) -> Sample:
     """Return one sample from those of all the partitions."""
-    chosen = to_pandas(samples.orderBy("hash").limit(SAMPLE_SIZE))
-    return Sample(chosen.lon.to_numpy(float), chosen.lat.to_numpy(float))
+    chosen = samples.sort_by("hash")[:SAMPLE_SIZE]
+    return Sample(np.array(chosen["lon"]), np.array(chosen["lat"]))
 
 
 def with_overview(parts: Iterable[Tables]) -> Iterator[Tables]:

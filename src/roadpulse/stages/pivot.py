@@ -37,6 +37,7 @@ from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.session import shuffle_tasks, to_pandas
 from roadpulse.spark.shipping import SharedArrays
+from roadpulse.spark.shuffle import shuffle
 from roadpulse.stages.totals import NO_TOTALS, RunningTotals, totals_in, totals_table
 
 NEEDED = ["vehicle_id", "segment_id", "enter", "exit", "distance_m"]
@@ -115,16 +116,16 @@ def sum_passes(
     tasks = shuffle_tasks(traversals.sparkSession)
     optional = [name for name in OPTIONAL if name in traversals.columns]
     to_blocks_by_segment = partial(_to_pass_blocks, clock, tasks, running.stored_end)
-    blocks = map_batches(traversals, to_blocks_by_segment, BLOCKS, NEEDED + optional)
+    frames = [map_batches(traversals, to_blocks_by_segment, BLOCKS, NEEDED + optional)]
     if running.stored is not None:
         part = F.pmod("segment_id", F.lit(PARTS_A_TASK * tasks)).cast("int")
         stored = running.stored.withColumn("part", part)
         if running.new_end == running.stored_end:  # the samples serve only --dates
             stored = stored.withColumn("samples", F.lit("").cast("binary"))
-        blocks = blocks.unionByName(stored, allowMissingColumns=True)
+        frames.append(stored)
     work = partial(_sum, bins, measure_options, running._replace(stored=None))
     tables = {name: SCHEMAS[name] for name in (*TIME_TABLES, "measures", "bin_anonymity", "totals")}
-    return compute_tables(blocks.repartition(tasks, "part"), work, None, **tables)
+    return compute_tables(shuffle(*frames, key="part", tasks=tasks), work, None, **tables)
 
 
 def is_timed(traversals: pa.RecordBatch) -> Array:

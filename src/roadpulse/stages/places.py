@@ -13,15 +13,18 @@ from pyspark.sql import functions as F
 
 from roadpulse.algorithms import places
 from roadpulse.algorithms.roads.grid import METRES_PER_DEGREE
-from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.schemas import SCHEMAS, TEXT
 from roadpulse.spark.batches import rebatch, require, whole_groups
 from roadpulse.spark.mapping import Batches, map_batches
-from roadpulse.spark.session import from_arrow, to_pandas
+from roadpulse.spark.outputs import collect
+from roadpulse.spark.session import from_arrow
+from roadpulse.spark.shuffle import shuffle
 from roadpulse.spark.vehicles import logged_id
 from roadpulse.stages.tours import STOP_KINDS
 
 TROUBLE_CELL_M = 150.0
 MOST_TROUBLE_SPOTS = 1000
+NAMED_LINES = pa.schema({"name": TEXT, "geometry": pa.binary()})
 
 Step = Callable[[pa.RecordBatch], pa.Table]
 
@@ -47,15 +50,14 @@ def find_places(stops: DataFrame, segments: DataFrame | None = None) -> DataFram
     in_clusters = partial(_on_long_stops, partial(places.stops_in_clusters, clusters=clusters))
     clustered = map_batches(stops, in_clusters, places.CLUSTERED_STOPS, [*places.STOP_COLUMNS, "kind"])
     described = _by_group(clustered, "cluster", places.describe_clusters, places.CLUSTERS)
-    roads = None if segments is None else pa.table(to_pandas(segments.select("name", "geometry")))
+    roads = None if segments is None else collect(segments, NAMED_LINES)
     return from_arrow(spark, places.choose_places(described, roads))
 
 
 def _by_group(rows: DataFrame, key: str, step: Step, schema: pa.Schema) -> pa.Table:
     """Take a step on whole groups of rows, and collect the little that it gives."""
-    ordered = rows.repartition(key).sortWithinPartitions(key)
-    found = to_pandas(map_batches(ordered, partial(_each_group, step, key), schema))
-    return pa.Table.from_pandas(found, schema)
+    ordered = shuffle(rows, key=key, order=[(key, "ascending")])
+    return collect(map_batches(ordered, partial(_each_group, step, key), schema), schema)
 
 
 def _on_long_stops(step: Step, batches: Batches) -> Batches:

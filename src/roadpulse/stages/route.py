@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -25,17 +26,20 @@ from roadpulse.algorithms.timing.learning import learn_costs
 from roadpulse.algorithms.timing.sharing import find_stops, share_time
 from roadpulse.algorithms.timing.stops import STOP_KINDS
 from roadpulse.core.compiled import Array
+from roadpulse.core.days import days_in
 from roadpulse.core.geometry import to_lon_lat
 from roadpulse.core.kept import Keep
-from roadpulse.core.schemas import SCHEMAS
+from roadpulse.core.schemas import SCHEMAS, TEXT
 from roadpulse.spark.batches import timestamps
+from roadpulse.spark.columns import arrow_schema_of
 from roadpulse.spark.mapping import Batches, map_batches
-from roadpulse.spark.outputs import StageOutput
+from roadpulse.spark.outputs import StageOutput, collect
 from roadpulse.spark.shipping import SharedArrays, Shipped, ship
 from roadpulse.spark.times import utc_day
 from roadpulse.stages.kept import choose_kept, kept_names, with_values_at_entry
 from roadpulse.stages.learning import learn_delay_profile
-from roadpulse.stages.matching import match_tours, read_paths
+from roadpulse.stages.matching import DEVICE_COLUMNS, match_tours, read_paths
+from roadpulse.stages.ordering import as_track_rows
 from roadpulse.stages.trips import drives_of
 
 DENSE_MS = 20_000  # a traversal is dense if none of its legs lasted longer
@@ -156,14 +160,23 @@ def calibrate_costs(plan: CalibrationPlan, fixes: DataFrame, tours: DataFrame, r
         cost_s = calibrate_costs(plan_calibration(tours), fixes, tours, roads, Matcher())
     """
     is_chosen = F.pmod(F.xxhash64("vehicle_id"), F.lit(plan.fixes)) < CALIBRATION_FIXES
-    fixes = fixes.where(is_chosen & (utc_day("time") <= plan.reach_day))
     tours = drives_of(tours).where(is_chosen & (utc_day("first_fix") <= plan.last_day))
+    vehicles = collect(tours, pa.schema({"vehicle_id": TEXT}))["vehicle_id"].unique()
+    # A filter in Spark would make all the fixes pass through Java.
+    fixes = as_track_rows(fixes, "fixes", *DEVICE_COLUMNS)
+    fixes = map_batches(fixes, partial(_fixes_of, vehicles, plan.reach_day), arrow_schema_of(fixes.schema))
     roads_file = ship(fixes.sparkSession, roads.file)
     matched = match_tours(fixes, tours, roads_file, router)
     try:
         return learn_costs(roads, learn_delay_profile(matched, roads, roads_file, by_hour=False))
     finally:
         matched.release()
+
+
+def _fixes_of(vehicles: pa.Array, last_day: int, batches: Batches) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        own = batch.filter(pc.is_in(batch["vehicle_id"], vehicles))
+        yield own.filter(days_in(own["time"]) <= last_day)
 
 
 def _time_paths(roads_file: Shipped, learned: SharedArrays, table: str, batches: Batches) -> Iterator[pa.RecordBatch]:

@@ -26,7 +26,7 @@ from roadpulse.core.geometry import to_lon_lat, to_xyz
 from roadpulse.core.schemas import LONG, REPORTED, SCHEMAS
 from roadpulse.spark.batches import group_firsts, last_group_start, numbers, rebatch, text_hashes, timestamps
 from roadpulse.spark.blobs import BLOCKS
-from roadpulse.spark.mapping import Batches
+from roadpulse.spark.mapping import Batches, select_columns
 from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_tables
 from roadpulse.spark.session import shuffle_tasks
 from roadpulse.spark.shipping import Shipped, ship
@@ -118,8 +118,8 @@ def cut_tours(
     return Toured(
         cached=cached,
         tours=trips_as_tours(fixes, tours, trip_column) if trip_column else tours.select(*SCHEMAS["tours"].names),
-        stops=stops.select(*SCHEMAS["stops"].names),
-        jams=jammed.select(*SCHEMAS["jams"].names),
+        stops=select_columns(stops, SCHEMAS["stops"].names),
+        jams=select_columns(jammed, SCHEMAS["jams"].names),
     )
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from roadpulse.core.channels import Channel
 from roadpulse.core.schemas import SCHEMAS, SERIES
-from roadpulse.storage.widening import widened
+from roadpulse.core.widening import widened
 
 TABLES = {"raw": SCHEMAS["raw"], "rejects": SCHEMAS["rejects"], "readings": SERIES}
 

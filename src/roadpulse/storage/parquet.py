@@ -1,5 +1,6 @@
 """How a table's rows are cut into Parquet files and encoded, in a folder and in a bucket alike."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
@@ -39,11 +40,13 @@ def file_rows(
     table: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> Iterator[tuple[date | None, pa.Table]]:
     """Yield the rows of each file that a task is to write, with their UTC date."""
-    held: list[pa.RecordBatch] = []
+    held: dict[date | None, list[pa.Table]] = defaultdict(list)
+    held_rows = 0
     for batch in filter(len, batches):
-        held.append(batch)
-        if sum(map(len, held)) >= FILE_ROWS:
-            yield from by_date(table, pa.Table.from_batches(held).cast(schema))
-            held.clear()
-    if held:
-        yield from by_date(table, pa.Table.from_batches(held).cast(schema))
+        for day, own in by_date(table, pa.table(batch).cast(schema)):
+            held[day].append(own)
+        held_rows += len(batch)
+        if held_rows >= FILE_ROWS:
+            yield from ((day, pa.concat_tables(held.pop(day))) for day in list(held))
+            held_rows = 0
+    yield from ((day, pa.concat_tables(parts)) for day, parts in held.items())

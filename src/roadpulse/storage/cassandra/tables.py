@@ -16,6 +16,7 @@ from typing_extensions import override
 from roadpulse.core.days import EVERY_DAY, DaySelection, date_of
 from roadpulse.core.errors import StoreError
 from roadpulse.core.schemas import LONG, SCHEMAS, TIMED_BY
+from roadpulse.core.widening import widened
 from roadpulse.spark.mapping import Batches, map_batches
 from roadpulse.spark.times import is_among
 from roadpulse.spark.vehicles import logged_id
@@ -26,7 +27,6 @@ from roadpulse.storage.cassandra.keyspace import Keyspace
 from roadpulse.storage.cassandra.row_versions import OTHER_DAYS
 from roadpulse.storage.cassandra.schema import BY_VEHICLE_DAY, KEYS, VEHICLE_DAYS, bucket_columns, quoted
 from roadpulse.storage.cassandra.transaction import Transaction
-from roadpulse.storage.widening import widened
 
 MOST_INDEXED_SHARE = 0.25  # of the stored days; for more, one scan of the whole table is quicker
 

@@ -17,9 +17,9 @@ import pyarrow.parquet as pq
 from roadpulse.core.days import EVERY_DAY, DaySelection, day_of, days_in
 from roadpulse.core.files import sync
 from roadpulse.core.schemas import TEXT, TIMED_BY
+from roadpulse.core.widening import widened
 from roadpulse.spark.mapping import Batches
 from roadpulse.storage.parquet import GROUP_ROWS, by_date, file_rows, save
-from roadpulse.storage.widening import widened
 
 NAMES = pa.schema({"name": TEXT})
 EMPTY = "empty.parquet"  # so that a table with no rows still tells its columns

@@ -1,4 +1,4 @@
-"""Rows that an earlier release stored lack the columns that were added since. Those columns are read as null."""
+"""Give rows the columns that they lack, such as those that were added since an earlier release stored them."""
 
 from collections.abc import Iterable
 from typing import TypeVar

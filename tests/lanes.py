@@ -39,7 +39,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def _lane(request, monkeypatch):
     if request.config.stash[IS_WAITING_LANE]:
-        monkeypatch.setattr("roadpulse.spark.session._output_to_log", lambda: pytest.fail("ask for the fixture spark"))
+        monkeypatch.setattr("roadpulse.spark.session._launch_java", lambda _: pytest.fail("ask for the fixture spark"))
     elif is_split(request.session):
         for name in SHARED_STORES:  # first of all, as the other lane waits for them
             request.getfixturevalue(name)

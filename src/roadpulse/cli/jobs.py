@@ -5,7 +5,7 @@ Each command imports what it needs only when it runs, so that `--help` need not 
 
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from roadpulse.cli.live import until_stopped
 from roadpulse.cli.parsing import Lines, add_command
@@ -15,6 +15,11 @@ from roadpulse.core.progress import Progress
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import STAGES
 from roadpulse.core.values import parse_count
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+    from pyspark.sql import SparkSession
 
 JOBS = {stage.name: stage.purpose for stage in STAGES} | {"report": "draw the speed map, one HTML file"}
 CHAINS = {"run": "every job, from logs to the report", "demo": "run a generated fleet through every job"}
@@ -47,6 +52,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _run_jobs(options: Namespace, settings: Settings, progress: Progress) -> Lines:
+    starting = _start_early(options, settings)
+
     from roadpulse.pipeline.jobs import every_job, run_jobs
     from roadpulse.publish.summary_text import describe
 
@@ -66,10 +73,17 @@ def _run_jobs(options: Namespace, settings: Settings, progress: Progress) -> Lin
         with progress.step("Generating a fleet"):
             inputs, settings = demo_inputs(settings, options.vehicles, options.seed)
     jobs = every_job(settings, inputs) if options.command in CHAINS else [options.command]
-    summary = run_jobs(
-        jobs, inputs, settings, progress, report_file=getattr(options, "output", None), ends_process=True
-    )
-    return describe(summary)
+    report_file = getattr(options, "output", None)
+    return describe(run_jobs(jobs, inputs, settings, progress, starting, report_file, ends_process=True))
+
+
+def _start_early(options: Namespace, settings: Settings) -> "Future[SparkSession] | None":
+    from roadpulse.spark.early_start import start_early
+
+    needs_connector = str(settings.store).startswith("cassandra://")
+    if needs_connector or settings.rebuild or getattr(options, "follow", False):
+        return None
+    return start_early(getattr(options, "inputs", []), settings.spark)
 
 
 def _stack(options: Namespace, settings: Settings, progress: Progress) -> Lines:

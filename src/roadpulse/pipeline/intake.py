@@ -26,13 +26,13 @@ from roadpulse.readers.overlap import check_axis_order, check_overlap
 from roadpulse.readers.remote import find_remote
 from roadpulse.readers.rows import ReadOptions
 from roadpulse.readers.survey import SAMPLE_SIZE, survey_files, zone_of
+from roadpulse.spark.session import SMALL_RUN_BYTES
 from roadpulse.stages.ingest import Frame, Ingested, ingest_sources
 from roadpulse.stages.table_days import SparkTable, TableDays, open_table
 from roadpulse.storage.cassandra.own_table import OwnTable
 
 # For each setting that says how to read, its field of ReadOptions.
 OPTION_OF = {name: name for name in READING} | {"polyline_step": "polyline_step_s", "input_timezone": "zone"}
-SMALL_BYTES = 16 << 20
 
 
 class Intake:
@@ -96,7 +96,8 @@ class Intake:
     @property
     def is_small(self) -> bool:
         """Whether only files are to be read, and these hold few rows."""
-        return bool(self.files) and self.sources == self.files and sum(file.size for file in self.files) <= SMALL_BYTES
+        total_bytes = sum(file.size for file in self.files)
+        return bool(self.files) and self.sources == self.files and total_bytes <= SMALL_RUN_BYTES
 
     @property
     def channels(self) -> list[Channel]:

@@ -7,8 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pyspark.sql import SparkSession
-
 from roadpulse.analysis.study import Study
 from roadpulse.core.buckets import S3Access
 from roadpulse.core.days import EVERY_DAY, DaySelection, describe_days
@@ -23,7 +21,7 @@ from roadpulse.pipeline.compiling import compile_in_background
 from roadpulse.pipeline.draining import has_waiting_batches
 from roadpulse.pipeline.inputs import Input, InputsByKind
 from roadpulse.pipeline.intake import Intake
-from roadpulse.pipeline.run import Outcome, Run
+from roadpulse.pipeline.run import GivenSpark, Outcome, Run
 from roadpulse.publish.report import draw_report, page_settings
 from roadpulse.publish.summary import Report, Summary, save_summary, summarise
 from roadpulse.publish.versions import add_version
@@ -59,7 +57,7 @@ def run_jobs(
     inputs: Sequence[Input],
     settings: Settings,
     progress: Progress,
-    spark: SparkSession | None = None,
+    spark: GivenSpark = None,
     report_file: Path | None = None,
     *,
     ends_process: bool = False,

@@ -192,13 +192,13 @@ def _tours_under_way(run: Run, days: Collection[int]) -> DataFrame:
 
 def _count_rows(run: Run, days: DaySelection) -> Counter[str]:
     """The rows of each table, the untimed traversals and the unmatched fixes by reason, in one Spark job."""
+    traversals = run.read("traversals", days)
     tables = {
+        "traversals": traversals,
+        "untimed": traversals.where(~F.col("timed")),
         "stops": run.read("stops", days).where(F.col("tour_id").isNotNull()),
         "breaks": run.read("breaks", days),
     }
-    kind = F.when(F.col("timed"), "traversals").otherwise("untimed")
-    counts = [run.read("unmatched", days).groupBy("reason").count(), run.read("traversals", days).groupBy(kind).count()]
+    counts = [run.read("unmatched", days).groupBy("reason").count()]
     counts += [rows.agg(F.lit(table), F.count("*")) for table, rows in tables.items()]
-    rows_by_kind: Counter[str] = Counter(dict(reduce(DataFrame.union, counts).collect()))
-    rows_by_kind["traversals"] += rows_by_kind["untimed"]
-    return rows_by_kind
+    return Counter(dict(reduce(DataFrame.union, counts).collect()))

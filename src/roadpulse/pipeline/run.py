@@ -4,6 +4,7 @@ import logging
 import time
 import uuid
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import fields
 from functools import cached_property
@@ -39,6 +40,7 @@ from roadpulse.storage.opening import open_store
 from roadpulse.storage.series_changes import finish_change
 
 log = logging.getLogger(__name__)
+GivenSpark = SparkSession | Future[SparkSession] | None  # the future of one that is still starting
 Cached = TypeVar("Cached", bound=StageOutput | CachedTables)
 
 
@@ -59,7 +61,7 @@ class Run(ExitStack):
             run.commit()
     """
 
-    def __init__(self, settings: Settings, progress: Progress, spark: SparkSession | None = None) -> None:
+    def __init__(self, settings: Settings, progress: Progress, spark: GivenSpark = None) -> None:
         super().__init__()
         self.given_settings = settings
         self.progress = progress
@@ -84,7 +86,8 @@ class Run(ExitStack):
     @cached_property
     def spark(self) -> SparkSession:
         """The session. It is started only when needed, so that a mistake in the input is named at once."""
-        spark = self.given_spark or start_spark(
+        given = self.given_spark.result() if isinstance(self.given_spark, Future) else self.given_spark
+        spark = given or start_spark(
             self.settings.spark,
             cassandra=self.needs_connector,
             s3=self.needs_s3,

@@ -49,7 +49,8 @@ def rebatch(
 
 def _join_and_clear(parts: list[pa.RecordBatch]) -> pa.RecordBatch:
     """Join the parts and empty the list, so that a huge group is in memory only once."""
-    whole = pa.concat_batches(parts)
+    filled = list(filter(len, parts))
+    whole = filled[0] if len(filled) == 1 else pa.concat_batches(parts)
     parts.clear()
     return whole
 

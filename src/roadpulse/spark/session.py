@@ -3,20 +3,23 @@
 import math
 import os
 import re
+import shlex
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
 import pyspark
+from pyspark import SparkConf, SparkContext
+from pyspark.java_gateway import launch_gateway
 from pyspark.sql import DataFrame, SparkSession
 
 from roadpulse.core import buckets
 from roadpulse.core.errors import SettingsError, SetupError
+from roadpulse.spark.class_archive import class_archive_options
 from roadpulse.spark.connect import default_parallelism, is_connect
 from roadpulse.spark.java import java_problem, java_version
 from roadpulse.spark.mapping import map_batches, task_numbers
@@ -35,8 +38,14 @@ from roadpulse.spark.properties import (
 CONNECTOR = "com.datastax.spark:spark-cassandra-connector-assembly_2.12:3.5.1"
 CONNECTOR_EXTENSIONS = "com.datastax.spark.connector.CassandraSparkExtensions"
 PARTITION_ROWS = 500_000
+SMALL_RUN_BYTES = 16 << 20  # of input files, for which a brief session is the quicker
 # Without Java's optimising compiler, which takes a fifth of a small run. The option would also shrink the code cache.
-BRIEF_JAVA = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m"
+BRIEF_JAVA = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m")
+# That compiler waits thirty times as long as usual, so it takes up the loops over rows but not Spark's planning.
+LASTING_JAVA = (
+    "-XX:Tier4InvocationThreshold=150000", "-XX:Tier4MinInvocationThreshold=18000",
+    "-XX:Tier4CompileThreshold=450000", "-XX:Tier4BackEdgeThreshold=1200000",
+)  # fmt: skip
 JAVA_NAMES = (
     "functions", "PythonUtils", "PythonRDD", "SimplePythonFunction", "SparkSession",
     "org.apache.spark.sql.execution.python.UserDefinedPythonFunction", "org.apache.spark.storage.StorageLevel",
@@ -73,11 +82,12 @@ def start_spark(
     inherited = inherited_properties()
     settings = own_defaults(inherited | dict(given), brief=brief)
     settings |= launch_properties(given, inherited, cassandra=cassandra, s3=s3)
-    with _output_to_log() as log:
-        try:
-            return _with_cached_java_names(SparkSession.builder.config(map=dict(settings)).getOrCreate())
-        except Exception as failure:
-            raise SetupError(f"Spark did not start; its log is {log}.") from failure
+    try:
+        if not SparkContext._gateway:
+            _launch_java(settings)
+        return _with_cached_java_names(SparkSession.builder.config(map=dict(settings)).getOrCreate())
+    except Exception as failure:
+        raise SetupError(f"Spark did not start; its log is {log_file}.") from failure
 
 
 def _join(given: Mapping[str, str]) -> SparkSession:
@@ -165,30 +175,22 @@ def own_defaults(users: Mapping[str, str], *, brief: bool = False) -> dict[str, 
         defaults |= own_partitions(os.cpu_count() or 1)
     if not re.search(r"\+Use\w+GC", users.get("spark.driver.extraJavaOptions", "")):  # Java refuses two collectors
         collector = "-XX:+UseParallelGC"  # a batch job has no use for short pauses
-        defaults["spark.driver.defaultJavaOptions"] = f"{collector} {BRIEF_JAVA}" if brief else collector
+        options = [collector, *(BRIEF_JAVA if brief else LASTING_JAVA), *class_archive_options(may_write=brief)]
+        defaults["spark.driver.defaultJavaOptions"] = shlex.join(options)
     if is_local(users.get("spark.master", "local")):
         defaults |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
-        defaults["spark.python.daemon.module"] = "roadpulse.stages.worker"
+        if os.environ.get("PYSPARK_PYTHON", sys.executable) == sys.executable:
+            defaults["spark.python.daemon.module"] = "roadpulse.stages.worker"
     return {key: value for key, value in defaults.items() if key not in users}
 
 
-@contextmanager
-def _output_to_log() -> Iterator[Path]:
-    """Send stdout and stderr to a log for a while. Java keeps the streams that it starts with, as do its workers."""
+def _launch_java(properties: Mapping[str, str]) -> None:
+    """Do as PySpark would, but send the output of Java and its workers to a log."""
     global log_file  # noqa: PLW0603 - there is one Java for each process
-    handle, name = tempfile.mkstemp(prefix="roadpulse-spark-", suffix=".log")
-    log_file = Path(name)
-    sys.stdout.flush()
-    saved = {stream: os.dup(stream) for stream in (1, 2)}
-    try:
-        for stream in saved:
-            os.dup2(handle, stream)
-        yield log_file
-    finally:
-        for stream, original in saved.items():
-            os.dup2(original, stream)
-            os.close(original)
-        os.close(handle)
+    with tempfile.NamedTemporaryFile(prefix="roadpulse-spark-", suffix=".log", delete=False) as log:
+        log_file = Path(log.name)
+        gateway = launch_gateway(SparkConf().setAll(list(properties.items())), {"stdout": log, "stderr": log})
+    SparkContext._ensure_initialized(gateway=gateway)
 
 
 def to_pandas(frame: DataFrame) -> pd.DataFrame:

@@ -142,8 +142,8 @@ def is_timed(traversals: pa.RecordBatch) -> Array:
 def _to_pass_blocks(clock: Clock, tasks: int, first_bin: int, batches: Batches) -> Iterator[pa.RecordBatch]:
     """Yield the timed traversals from that bin on as compact PASS records, in blocks to be repartitioned by segment."""
     # A filter in Spark would make a store's rows pass through Java.
-    for batch in rebatch((batch.filter(is_timed(batch)) for batch in batches), last_cut=len):
-        fields = pass_fields(batch, clock)
+    for batch in rebatch(batches, last_cut=len):
+        fields = pass_fields(batch.filter(is_timed(batch)), clock)
         if first_bin:
             fields = {name: values[fields["bin"] >= first_bin] for name, values in fields.items()}
         yield to_blocks(sums.PASS, fields["segment_id"], tasks, **fields)

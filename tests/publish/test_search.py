@@ -334,6 +334,8 @@ def test_an_update_replaces_its_own_days_and_no_others(export, opensearch, stree
     settings = Settings(store=str(street_store), index="daily", min_vehicles=3)
     update_search(opensearch, settings, {day_of(START.date())})
     assert days() == {"2024-03-05": 6, "2024-03-09": 3}
+    lines = ask(opensearch, "daily-lines/_search", {"size": 99})["hits"]["hits"]
+    assert Counter(hit["_source"]["span"] for hit in lines) == {"bin": 9}, "an old total less new bins isolates a car"
 
 
 def test_from_a_file_through_cassandra_and_graphhopper_to_the_search_server(

@@ -26,7 +26,7 @@ from roadpulse.core.errors import ServerError, SettingsError
 from roadpulse.core.settings import Settings
 from roadpulse.core.tls import trusting
 from roadpulse.core.values import parse_url
-from roadpulse.publish.documents import FIELDS, mapping
+from roadpulse.publish.documents import ALL_TIME, FIELDS, mapping
 from roadpulse.spark.mapping import Batches, map_batches
 
 BULK_ROWS = 4000
@@ -134,7 +134,9 @@ class Export:
     def update(self, kind: str, documents: DataFrame, days: Collection[int]) -> None:
         """Replace the documents of these UTC days (counted from 1970) in the published index, if there is one.
 
-        The new documents go in first. Whatever those days then hold from before this export is stale, and is deleted.
+        The lines over all time go first, since an older total less the new bins could describe one vehicle. Bins share
+        no pass, so they give nothing away among themselves. Then the new documents go in. Whatever those days still
+        hold from before this export is stale, and is deleted.
         """
         spans = [{"gte": run.start * DAY_MS, "lt": run.stop * DAY_MS} for run in runs_of(days, 0)]
         is_stale = {
@@ -144,16 +146,22 @@ class Export:
                 "minimum_should_match": 1,
             }
         }
-        search = {"query": is_stale, "size": BULK_ROWS, "_source": False}
         for index in self._indexes_of(self.aliases[kind]):
+            if "span" in FIELDS[kind]:
+                self._delete(index, {"term": {"span": ALL_TIME}})
             self._send_all(index, documents)
-            while True:
-                self.client.send("POST", f"/{index}/_refresh")
-                _, found = self.client.send("POST", f"/{index}/_search", json=search)
-                stale = found["hits"]["hits"]
-                if not stale:
-                    break
-                send_bulk(self.client, index, [json.dumps({"delete": {"_id": hit["_id"]}}) + "\n" for hit in stale])
+            self._delete(index, is_stale)
+
+    def _delete(self, index: str, query: dict[str, Any]) -> None:
+        """Readers see none of the documents that match once this returns."""
+        search = {"query": query, "size": BULK_ROWS, "_source": False}
+        while True:
+            self.client.send("POST", f"/{index}/_refresh")
+            _, found = self.client.send("POST", f"/{index}/_search", json=search)
+            hits = found["hits"]["hits"]
+            if not hits:
+                return
+            send_bulk(self.client, index, [json.dumps({"delete": {"_id": hit["_id"]}}) + "\n" for hit in hits])
 
     def _send_all(self, index: str, documents: DataFrame) -> int:
         counts = map_batches(documents, partial(_send, self.server, index), pa.schema({"sent": pa.int64()}))

@@ -69,6 +69,21 @@ def test_a_road_with_no_passes_takes_after_its_neighbours_and_is_marked(roads_of
     assert found(EIGHT + 1, "Slow 300") == (pytest.approx(20, rel=0.01), SEEN_IN_DAY)
 
 
+def test_a_fleet_that_drives_by_day_is_expected_to_be_quicker_at_night(helsinki):
+    roads = helsinki.router.roads
+    free_kmh = 3.6 * roads.graph.length_m / roads.graph.free_s
+
+    def share_of_free_flow(hour, by_day, **by_hour):
+        arrays = seen_at(roads, by_day * free_kmh, **{name: share * free_kmh for name, share in by_hour.items()})
+        times = SpeedEstimator(roads, arrays, min_vehicles=3).times(CELLS.index(("weekday", hour)))
+        return np.median(roads.graph.free_s / times.seconds)
+
+    found = [share_of_free_flow(hour, by_day=0.5) for hour in ("h12", "h23", "h03")]
+    assert found == pytest.approx([0.5, 0.555, 0.616], abs=0.005)
+    assert share_of_free_flow("h03", by_day=1.2) == pytest.approx(1.2, abs=0.005), "a quick fleet is not slowed"
+    assert share_of_free_flow("h03", by_day=0.5, h03=0.4) == pytest.approx(0.4, abs=0.005), "observations come first"
+
+
 def test_a_withheld_speed_has_no_effect_on_any_time(helsinki):
     roads, rng = helsinki.router.roads, np.random.default_rng(2)
     vehicles, kmh = rng.integers(1, 6, len(roads)), rng.uniform(10, 50, len(roads))

@@ -3,7 +3,8 @@
 An estimate starts as the map's free-flow time, and is corrected in turn by ever smaller groups of segments: all, those
 of one class, of one length, of one district, the neighbours, and last the segment itself. A segment's surprise is the
 logarithm of its observed time over its estimate so far. A group is corrected by its mean surprise, drawn towards 0 if
-it has few observations. The whole day is estimated first, and each hour starts from that. The method is our own.
+it has few observations. The whole day is estimated first, and each hour starts from that, or at night from
+somewhat nearer to free flow. The method is our own.
 
 Only published cells are read, so a withheld cell has no effect on any estimate.
 """
@@ -22,7 +23,7 @@ from roadpulse.algorithms.roads.turns import SIGNAL_S
 from roadpulse.algorithms.travel.basis import SEEN_IN_DAY, SEEN_IN_HOUR
 from roadpulse.core.compiled import Array
 from roadpulse.core.periods import ALL_DAYS, WHOLE_DAY
-from roadpulse.core.speeds_file import CELLS, NO_SPEED, PERIOD_COUNT, SPEED_STEPS_PER_KMH
+from roadpulse.core.speeds_file import CELLS, NO_SPEED, PERIOD_COUNT, PERIODS, SPEED_STEPS_PER_KMH
 
 ALL_TIMES = CELLS.index((ALL_DAYS, WHOLE_DAY))
 LENGTH_BANDS_M = (20, 50, 120, 300)  # a short segment is mostly junction
@@ -41,6 +42,8 @@ DAY_NEIGHBOUR_PRIOR_S = 0.3
 HOUR_NEIGHBOUR_PRIOR_S = 1.0
 LONGEST_EVIDENCE_S = 5.0  # a long segment says no more of other roads than one that takes this long
 MOST_SURPRISE = 0.5  # a queue at one gate says little of other roads
+# How far an hour lies from the whole day towards the map's free flow, on a log scale. Fitted in Porto and Beijing.
+NIGHT_RELIEF = {"h22": 0.15, "h23": 0.15} | dict.fromkeys(["h00", "h01", "h02", "h03", "h04", "h05"], 0.3)
 
 
 class CellTimes(NamedTuple):
@@ -78,7 +81,15 @@ class SpeedEstimator:
         if cell == ALL_TIMES:
             free_s = self.graph.free_s.astype(np.float32)
             return self._corrected(CellTimes(free_s, np.zeros(len(free_s), np.uint8), np.zeros_like(free_s)), cell)
-        return self._corrected(self.times(cell % PERIOD_COUNT if cell >= PERIOD_COUNT else ALL_TIMES), cell)
+        if cell >= PERIOD_COUNT:
+            return self._corrected(self.times(cell % PERIOD_COUNT), cell)
+        return self._corrected(self._expected_in(PERIODS[cell]), cell)
+
+    def _expected_in(self, hour: str) -> CellTimes:
+        """Roads are clearer at night, which the passes of a fleet that drives by day cannot show."""
+        day = self.times(ALL_TIMES)
+        slowness = np.maximum(day.seconds / self.graph.free_s, 1, dtype=np.float32)
+        return day._replace(seconds=day.seconds / slowness ** NIGHT_RELIEF.get(hour, 0))
 
     def _corrected(self, wider: CellTimes, cell: int) -> CellTimes:
         seen, observed_s, passes = self._published(cell)

@@ -62,18 +62,25 @@ class TableStore(ABC):
             return self.read(spark, table)
         return self.read(spark, table, window.days).where(is_within(TIMED_BY[table], window))
 
-    @abstractmethod
     def scan(
         self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues
     ) -> Iterator[pa.RecordBatch]:
         """Stream, without Spark, the rows in which each named column has one of the wanted values."""
+        return self._scan(table, EVERY_DAY, columns, wanted)
 
     def scan_days(
         self, table: str, days: Collection[int], columns: Sequence[str], **wanted: WantedValues
     ) -> Iterator[pa.RecordBatch]:
-        """What `scan` gives on those UTC days. A back end overrides this to leave the other days unread."""
-        for batch in self.scan(table, list(dict.fromkeys([*columns, TIMED_BY[table]])), **wanted):
-            yield batch.filter(np.isin(days_in(batch[TIMED_BY[table]]), list(days))).select(columns)
+        """What `scan` gives on those UTC days."""
+        time = TIMED_BY[table]
+        for batch in self._scan(table, days, list(dict.fromkeys([*columns, time])), wanted):
+            yield batch.filter(np.isin(days_in(batch[time]), list(days))).select(columns)
+
+    @abstractmethod
+    def _scan(
+        self, table: str, days: DaySelection, columns: Sequence[str] | None, wanted: dict[str, WantedValues]
+    ) -> Iterator[pa.RecordBatch]:
+        """The wanted rows of at least those days. A back end leaves as many other days unread as it can."""
 
     def read_small(self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues) -> pa.Table:
         """What `scan` gives, as one table in memory.

@@ -63,28 +63,16 @@ class CassandraTables(TableStore):
         return every_version.where(self.transaction.rows.counting(table)).select(*columns)
 
     @override
-    def scan(
-        self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues
-    ) -> Iterator[pa.RecordBatch]:
-        return self._scan(table, EVERY_DAY, columns, wanted)
-
-    @override
-    def scan_days(
-        self, table: str, days: Collection[int], columns: Sequence[str], **wanted: WantedValues
-    ) -> Iterator[pa.RecordBatch]:
-        first_key = KEYS[table].partition[0]  # a day is only half of a partition's key
-        if first_key == "vehicle_id" and first_key not in wanted:
-            query = f"SELECT vehicle_id FROM {self.keyspace[VEHICLE_DAYS]} WHERE day = ?"
-            pages = self.keyspace.pages(query, [(date_of(day),) for day in days])
-            wanted["vehicle_id"] = {row.vehicle_id for rows in pages for row in rows}
-        if first_key in wanted or self.transaction.day_indexes.has(table):
-            return self._scan(table, days, columns, wanted)
-        return super().scan_days(table, days, columns, **wanted)
-
     def _scan(
         self, table: str, days: DaySelection, columns: Sequence[str] | None, wanted: dict[str, WantedValues]
     ) -> Iterator[pa.RecordBatch]:
         self._require(table)
+        first_key = KEYS[table].partition[0]  # a day is only half of a partition's key
+        if days is not EVERY_DAY and first_key not in wanted:
+            if first_key == "vehicle_id":
+                wanted = wanted | {first_key: self._vehicles_on(days)}
+            elif not self.transaction.day_indexes.has(table):
+                days = EVERY_DAY
         whole = self.schema(table)
         chosen = list(columns or whole.names)
         schema = pa.schema([whole.field(name) for name in dict.fromkeys([*chosen, *wanted])])
@@ -101,6 +89,12 @@ class CassandraTables(TableStore):
             for name, values in wanted.items():
                 batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), schema.field(name).type)))
             yield batch.select(chosen)
+
+    def _vehicles_on(self, days: Collection[int]) -> set[str]:
+        query = f"SELECT vehicle_id FROM {self.keyspace[VEHICLE_DAYS]} WHERE day = ?"
+        return {
+            row.vehicle_id for rows in self.keyspace.pages(query, [(date_of(day),) for day in days]) for row in rows
+        }
 
     def _stored_columns(self, table: str, names: Sequence[str]) -> list[str]:
         """Those of the columns that are there. A table of an earlier format gets the others from its next writer."""

@@ -1,7 +1,7 @@
 """A bucket's tables. A writer keeps the list of each table's new parts in memory, and commits them all at the end."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar
@@ -63,17 +63,6 @@ class DeltaTables(TableStore):
         return with_origin(rows, Origin(numbers, read))  # a step in Python then reads only the columns that it needs
 
     @override
-    def scan(
-        self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues
-    ) -> Iterator[pa.RecordBatch]:
-        return self._scan(table, EVERY_DAY, columns, wanted)
-
-    @override
-    def scan_days(
-        self, table: str, days: Collection[int], columns: Sequence[str], **wanted: WantedValues
-    ) -> Iterator[pa.RecordBatch]:
-        return self._scan(table, days, columns, wanted)
-
     def _scan(
         self, table: str, days: DaySelection, columns: Sequence[str] | None, wanted: dict[str, WantedValues]
     ) -> Iterator[pa.RecordBatch]:

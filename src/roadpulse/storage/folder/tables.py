@@ -7,7 +7,7 @@ write makes another such draft, so a DataFrame can read the table as it was, eve
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -89,18 +89,6 @@ class FolderTables(TableStore):
         return with_origin(rows, Origin(file_numbers, partial(parts.read_days, table, days, schema, chosen)))
 
     @override
-    def scan(
-        self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues
-    ) -> Iterator[pa.RecordBatch]:
-        return self._scan(table, EVERY_DAY, columns, wanted)
-
-    @override
-    def scan_days(
-        self, table: str, days: Collection[int], columns: Sequence[str], **wanted: WantedValues
-    ) -> Iterator[pa.RecordBatch]:
-        batches = self._scan(table, days, list(dict.fromkeys([*columns, TIMED_BY[table]])), wanted)
-        return (batch.select(columns) for batch in parts.only_days(table, days, batches))
-
     def _scan(
         self, table: str, days: DaySelection, columns: Sequence[str] | None, wanted: dict[str, WantedValues]
     ) -> Iterator[pa.RecordBatch]:

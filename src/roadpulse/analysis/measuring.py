@@ -19,22 +19,18 @@ import pyarrow.compute as pc
 
 from roadpulse.algorithms.measures import formulas, sums
 from roadpulse.algorithms.measures.cells import sum_cells
-from roadpulse.algorithms.measures.stand_ins import Ratings, rate_parts
+from roadpulse.algorithms.measures.stand_ins import rate_parts
 from roadpulse.algorithms.measures.totals import Totals, records
 from roadpulse.algorithms.privacy.anonymity import LOWERED_BIN, Anonymity
 from roadpulse.algorithms.privacy.parts import NO_PART
 from roadpulse.algorithms.privacy.tables import bin_table
 from roadpulse.analysis.division import Division, utc_days
-from roadpulse.analysis.grid import Grid
-from roadpulse.analysis.privacy import anonymities, privacy_columns
 from roadpulse.analysis.spill import Spill
+from roadpulse.analysis.stored_anonymity import RATED_COLUMNS, stored_ratings, stores_min_vehicles
 from roadpulse.analysis.study import Study
-from roadpulse.core.clock import MINUTE_MS
 from roadpulse.core.compiled import Array
-from roadpulse.core.days import milliseconds
 from roadpulse.core.periods import free_flow_of
 from roadpulse.core.schemas import NO_CHANNEL, TEXT
-from roadpulse.core.settings import Settings
 from roadpulse.core.stages import CLEAN, MEASURE, ROUTE
 from roadpulse.spark.batches import rebatch
 from roadpulse.stages.pivot import NEEDED, OPTIONAL, is_timed, pass_fields
@@ -42,7 +38,7 @@ from roadpulse.stages.totals import days_after_totals, totals_in
 
 BUCKET_PASSES = 1_000_000
 MOST_THREADS = 8  # each holds a bucket
-STORED = ["segment_id", "days", "period", "free_flow_kmh", *privacy_columns("measures")]
+STORED = [*RATED_COLUMNS, "free_flow_kmh"]
 MEASURES = ("measures",)
 BINS = ("segment_times", "bin_anonymity")
 
@@ -65,7 +61,6 @@ class PartMeasurer:
         self.wanted = {} if segment_ids is None else {"segment_id": segment_ids}
         # The stored ratings know only the measured dates, so nothing can be said for a part that holds others too.
         is_measured = all(dates & study.dates == dates for dates in division.date_sets)
-        self.stores_own_least = study.manifest.settings.fill(Settings()).min_vehicles
         self.is_rated = is_measured and study.settings.min_vehicles > 1
 
         stored_days = study.manifest.require(CLEAN).result.days
@@ -138,17 +133,13 @@ class PartMeasurer:
         if self.is_rated:
             recent = sums.SortedPasses.of(passes.compress(passes["bin"] >= self.totals_end))
             whole = totals_in(read("totals")).merged(Totals.of(recent, cells))
-            ratings = Ratings(self._cell_anonymity(segment_ids, stored), _lowered_bins(read("bin_anonymity")))
-            least = self.stores_own_least, self.study.settings.min_vehicles
+            ratings = stored_ratings(segment_ids, cells, stored, read("bin_anonymity"))
+            least = stores_min_vehicles(self.study), self.study.settings.min_vehicles
             anonymity = rate_parts(own, own_part, whole, ratings, cells, least)
         else:
             anonymity = Anonymity(np.ones((len(keys), len(cells)), np.int32), np.zeros(0, LOWERED_BIN))
         own["segment_id"] = pair
         return _Pairs(segment_ids[keys // parts], keys % parts, sums.SortedPasses.of(own), anonymity)
-
-    def _cell_anonymity(self, segment_ids: Array, stored: pa.Table) -> Array:
-        grid = Grid(segment_ids, [(cell.days, cell.period) for cell in self.study.cells])
-        return grid.filled(grid.positions(stored), anonymities(stored).to_numpy(), 0).T.astype(np.int32, order="C")
 
     def _measures_table(self, pairs: _Pairs, stored: pa.Table) -> pa.Table:
         """Free flow belongs to the road, so every part has that of the whole. Their delays can thus be compared."""
@@ -164,10 +155,6 @@ def _bin_tables(pairs: _Pairs) -> list[pa.Table]:
     channels = pa.repeat(pa.scalar(NO_CHANNEL, TEXT), len(pairs.part))
     lowered = bin_table(pairs.anonymity, np.arange(len(pairs.part)), channels)
     return [formulas.times_table(sums.sum_bins(pairs.passes)), lowered]
-
-
-def _lowered_bins(rows: pa.Table) -> pd.DataFrame:
-    return rows.select(["segment_id", "anonymity"]).to_pandas().assign(bin=milliseconds(rows["bin_start"]) // MINUTE_MS)
 
 
 def _with_column(rows: pa.Table, name: str, values: pa.Array | pa.ChunkedArray) -> pa.Table:

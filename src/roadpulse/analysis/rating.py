@@ -5,17 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from roadpulse.algorithms.measures.totals import records
 from roadpulse.algorithms.privacy.anonymity import LOWERED_BIN, Anonymity, Sightings, anonymity_of
 from roadpulse.algorithms.privacy.parts import NO_PART, anonymity_of_parts
-from roadpulse.analysis.grid import Grid
-from roadpulse.analysis.privacy import anonymities, privacy_columns
+from roadpulse.analysis.stored_anonymity import RATED_COLUMNS, stored_ratings, stores_min_vehicles
 from roadpulse.analysis.study import Study
-from roadpulse.core.clock import MINUTE_MS
 from roadpulse.core.compiled import Array
-from roadpulse.core.days import milliseconds
 from roadpulse.core.periods import WHOLE_DAY
 from roadpulse.core.schemas import NO_CHANNEL
-from roadpulse.core.settings import Settings
 
 
 class Rater:
@@ -27,13 +24,13 @@ class Rater:
     def __init__(self, study: Study, days: str, periods: Sequence[str], least: int | None = None) -> None:
         for period in periods:
             study.check_period(days, period)
-        self.names = [(cell.days, cell.period) for cell in study.cells]
+        names = [(cell.days, cell.period) for cell in study.cells]
         # The rule gives up a named period before its hours. Flows and turns are thin, and their peaks matter more than
         # their hours. With every cell named like a whole day, the rule keeps those with the most vehicles.
         self.cells = [cell._replace(period=WHOLE_DAY) for cell in study.cells]
-        self.asked = [self.names.index((days, period)) for period in periods]
+        self.asked = [names.index((days, period)) for period in periods]
         self.least = least or study.settings.min_vehicles
-        self.stores_own_least = study.manifest.settings.fill(Settings()).min_vehicles
+        self.stores_own_least = stores_min_vehicles(study)
 
     def in_periods(self, rows: pd.DataFrame) -> Array:
         """Whether each row lies in each period."""
@@ -64,20 +61,14 @@ class Rater:
 
     def _published(self, study: Study, segment_ids: Array, sightings: Sightings) -> Anonymity:
         ids = segment_ids.tolist()
-        cells = study.read("measures", ["segment_id", "days", "period", *privacy_columns("measures")], segment_id=ids)
-        grid = Grid(segment_ids, self.names)
-        of_cells = grid.filled(grid.positions(cells), anonymities(cells).to_numpy(), 0).T.astype(np.int32, order="C")
-        if not study.store.tables.has("bin_anonymity"):  # as in store format 1
-            return Anonymity(of_cells, np.zeros(0, LOWERED_BIN))
-        bins = study.read("bin_anonymity", segment_id=ids, channel=[NO_CHANNEL])
-        lowered = np.zeros(len(bins), LOWERED_BIN)
-        lowered["segment"] = pd.Index(segment_ids).get_indexer(bins["segment_id"].to_numpy())
-        lowered["bin"] = milliseconds(bins["bin_start"]) // MINUTE_MS
-        lowered["anonymity"] = bins["anonymity"].to_numpy()
-        driven = pd.MultiIndex.from_arrays([sightings.segment, sightings.bin])
-        return Anonymity(
-            of_cells, lowered[pd.MultiIndex.from_arrays([lowered["segment"], lowered["bin"]]).isin(driven)]
-        )
+        measures = study.read("measures", RATED_COLUMNS, segment_id=ids)
+        bins = study.schema("bin_anonymity").empty_table()
+        if study.store.tables.has("bin_anonymity"):  # store format 1 lacks it
+            bins = study.read("bin_anonymity", segment_id=ids, channel=[NO_CHANNEL])
+        ratings = stored_ratings(segment_ids, study.cells, measures, bins)
+        driven = pd.DataFrame({"segment": sightings.segment, "bin": sightings.bin}).drop_duplicates()
+        lowered = driven.assign(segment_id=segment_ids[driven.segment]).merge(ratings.lowered_bins)
+        return Anonymity(ratings.of_cells, records(LOWERED_BIN, lowered.to_records(), "segment", "bin", "anonymity"))
 
     def _may_show_parts(self, sightings: Sightings, part: Array, whole: Anonymity) -> Array:
         is_shown, is_counted = self._everything(part), part != NO_PART

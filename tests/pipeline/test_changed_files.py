@@ -13,6 +13,7 @@ from roadpulse.core.days import DAY_MS
 from roadpulse.core.spans import Span
 from roadpulse.pipeline import replacing
 from roadpulse.pipeline.coverage import DayRows, extent_of, without_strays
+from roadpulse.pipeline.reach import reach_of_days
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.pipeline.run import Run
 from roadpulse.pipeline.sources import StoredSource
@@ -276,8 +277,34 @@ def test_a_corrected_file_replaces_the_rows_in_its_span(case, monkeypatch):
 
 
 @pytest.mark.parametrize("left", [hours(0, 0.01, "a"), hours(0, 0.01, "z"), hours(20, 24)])
-def test_a_day_of_a_table_that_has_lost_most_of_its_rows_has_expired(left, monkeypatch):
-    assert stored_after([FIRST_LOG, left], monkeypatch, replacing.Reach.ALL) == sorted(FIRST_LOG | left)
+def test_one_of_a_tables_oldest_days_that_has_lost_most_of_its_rows_has_expired(left, monkeypatch):
+    assert stored_after([FIRST_LOG, left], monkeypatch, replacing.Reach.UNLESS_EXPIRED) == sorted(FIRST_LOG | left)
+
+
+@pytest.mark.parametrize("left", [hours(0, 0.01, "a"), hours(0, 24, "a"), hours(20, 24)])
+def test_a_later_day_of_a_table_loses_what_was_deleted_from_it(left, monkeypatch):
+    assert stored_after([FIRST_LOG, left], monkeypatch, replacing.Reach.ALL) == sorted(left)
+
+
+def test_a_table_that_is_emptied_after_each_load_deletes_nothing(monkeypatch):
+    loads = [hours(0, 12), hours(11.9, 13)]
+    assert stored_after(loads, monkeypatch, replacing.Reach.ALL) == sorted(hours(0, 13))
+
+
+@pytest.mark.parametrize(
+    ("rows", "stored", "first_past_expiry"),
+    [
+        ([900, 5, 5, 900], [900] * 4, 1),
+        ([200, 200, 200], [900] * 3, 1),
+        ([200, 200, 900, 900], [900] * 4, 3),
+        ([9, 9, 900, 900], [9, 900, 900, 900], 3),
+        ([60, 60, 60], [900] * 3, 3),
+    ],
+    ids=["two days are purged", "a firm is deleted", "late rows expire late", "a first day", "only an hour is kept"],
+)
+def test_expiry_ends_at_the_first_full_day_of_a_table(rows, stored, first_past_expiry):
+    reach = reach_of_days(dict(enumerate(rows)), dict(enumerate(stored)))
+    assert [day for day in reach if reach[day] is replacing.Reach.ALL] == list(range(first_past_expiry, len(rows)))
 
 
 def test_an_update_of_most_rows_of_a_table_doubles_none(monkeypatch):

@@ -51,10 +51,11 @@ def save(spark, tiny):
 
 
 def test_a_run_reads_only_the_days_that_have_changed(save, caplog):
-    save(day(0), day(1), day(2), day(3))
+    save(day(0), day(1), day(2), day(2, "test"), day(2, "demo"), day(3))
     ingest("table:positions")
 
     # Day 0 and the start of day 1 expire. On day 3 a row comes late, and the times of the first and last are corrected.
+    # Day 2 loses most of its rows.
     corrected = day(3)
     corrected.loc[[0, 15], "time"] += pd.to_timedelta([1, -1], "s")
     save(day(1)[3:], day(2), corrected, day(3, "late")[5:6], day(4))
@@ -62,7 +63,7 @@ def test_a_run_reads_only_the_days_that_have_changed(save, caplog):
         summary = ingest("table:default.positions")
     name = "table:spark_catalog.default.positions"
     read = [message for message in caplog.messages if message.startswith("Reading table:")]
-    assert read == [f"Reading {name}/2024-03-0{date}." for date in (6, 8, 9)]
+    assert read == [f"Reading {name}/2024-03-0{date}." for date in (6, 7, 8, 9)]
     assert (summary["rows_in"], summary["files"]) == (81, 1)
     assert_stored(day(0), day(1), day(2), corrected, day(3, "late")[5:6], day(4))
 

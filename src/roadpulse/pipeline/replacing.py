@@ -153,7 +153,7 @@ def _claims(new_id: int, versions: Sequence[StoredSource], days: Sequence[DayRow
     for old in versions:
         if old.source_id == new_id or old.span is None:
             claims.append(Claim(old, new_id, ALL_TIME))
-        elif reach is Reach.ALL:
+        elif reach in (Reach.ALL, Reach.UNLESS_EXPIRED):
             claims.append(Claim(old, new_id, old.span))
         elif reach is Reach.FROM_OWN_START:
             if extent and extent.first_ms <= old.span.last_ms:
@@ -181,11 +181,14 @@ def _rotated_logs(
             overlaps[old.source_id].new += count_of(new.reading_days.get(new_id, ()))
         for source_id, is_in_span, is_repeated, readings in _old_readings(run, with_sensors, new.readings):
             overlaps[source_id].add(readings, is_in_span=is_in_span, is_repeated=is_repeated)
-    return {
-        old.source_id
-        for old, new_id, _ in claims
-        if not overlaps[old.source_id].is_new_version(_span(old), extent_of(new.days_of(new_id)) or NO_TIME)
-    }
+
+    def is_new_version(old: StoredSource, new_id: int) -> bool:
+        overlap = overlaps[old.source_id]
+        # A table that is emptied after each load has lost its rows too, but then its rows are not the stored ones.
+        has_deletions = reach[new_id] is Reach.ALL and 2 * overlap.repeated > overlap.new
+        return has_deletions or overlap.is_new_version(_span(old), extent_of(new.days_of(new_id)) or NO_TIME)
+
+    return {old.source_id for old, new_id, _ in claims if not is_new_version(old, new_id)}
 
 
 def _old_readings(run: Run, claims: Sequence[Claim], new_readings: DataFrame) -> list[Row]:

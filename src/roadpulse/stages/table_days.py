@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import date
 from functools import reduce
-from operator import itemgetter, or_
+from operator import attrgetter, or_
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +37,14 @@ from roadpulse.stages.table_history import History, history_of, unless_unreadabl
 UNDATED = -1  # stands for the day of all the rows whose time Spark cannot read
 TIMES = {"date", "time"}  # the roles that tell a row's day
 WIDEST_GAP_DAYS = 7  # between two days that are looked up as one span
+
+
+class DaySum(NamedTuple):
+    """What Spark has found on one day."""
+
+    source_id: int
+    day: int
+    rows: int
 
 
 class SparkTable(NamedTuple):
@@ -91,7 +99,8 @@ class TableDays:
         self.columns = {role: self.header[index] for role, index in assign(self.header, choice, shown_name).items()}
         with _explaining_faults(shown_name):
             self.rows = rows.select(*(column(name).alias(role) for role, name in self.columns.items()))
-            self.day_of = self._find_days(window, history)  # by source_id
+            self.days = self._find_days(window, history)
+        self.day_of = {one.source_id: one.day for one in self.days}
         self.sources = [
             Source(source_id, f"{name}/{'undated' if day == UNDATED else date_of(day)}", 0, self.columns["time"])
             for source_id, day in self.day_of.items()
@@ -108,30 +117,29 @@ class TableDays:
         part, row = self._day().alias("part"), F.shiftrightunsigned(self._hash(), 1).alias("row")
         return Frame(by_day, self._rows_on(by_day).select("*", part, row))
 
-    def _find_days(self, window: Window | None, history: History | None) -> dict[int, int]:
+    def _find_days(self, window: Window | None, history: History | None) -> list[DaySum]:
         if window:  # the zone may not be known yet, and only whole days have the same sums in every run
             days = range(window.days.start - 1, window.days.stop + 1)
             return self._sum_days(self._within([days]).where(is_among(self._day(), days) | (self._day() == UNDATED)))
         return self._follow(history) if history else self._sum_days(self.rows)
 
-    def _follow(self, history: History) -> dict[int, int]:
+    def _follow(self, history: History) -> list[DaySum]:
         """The ids depend on the table's version alone, so any store may use those that the cache has."""
         key = (self.name, history.table_id, self.columns, self.rows.schema.simpleString(), INGEST.version)
-        file = cache_folder("table-days") / f"{id_of_text(repr(key)):x}.arrow"
-        known: dict[int, int] = {}
+        file = cache_folder("table-sums") / f"{id_of_text(repr(key)):x}.arrow"
+        known: list[DaySum] = []
         changed = None
         with suppress(FileNotFoundError, pa.ArrowInvalid):  # a power cut can leave the file empty
             saved = open_arrays(file)
-            known = dict(zip(saved["ids"].tolist(), saved["days"].tolist(), strict=True))
+            known = [DaySum(*one) for one in saved["sums"].reshape(-1, len(DaySum._fields)).tolist()]
             changed = self._days_added(history, saved["version"].item())
         if changed is None:
-            day_of = self._sum_days(self.rows)
+            days = self._sum_days(self.rows)
         else:
-            day_of = {source_id: day for source_id, day in known.items() if day not in changed}
-            day_of |= self._sum_days(self._rows_on(changed)) if changed else {}
-        arrays = {"version": [history.version], "ids": list(day_of), "days": list(day_of.values())}
-        save_arrays(file, {name: np.array(values, np.int64) for name, values in arrays.items()})
-        return dict(sorted(day_of.items(), key=itemgetter(1)))
+            days = [one for one in known if one.day not in changed]
+            days += self._sum_days(self._rows_on(changed)) if changed else []
+        save_arrays(file, {"version": np.array([history.version], np.int64), "sums": np.array(days, np.int64).ravel()})
+        return sorted(days, key=attrgetter("day"))
 
     def _days_added(self, history: History, since: int) -> set[int] | None:
         """The days that have gained rows since that version, or None if any day may have changed."""
@@ -147,10 +155,10 @@ class TableDays:
         rows = self.rows if UNDATED in days else self._within(runs_of(days, WIDEST_GAP_DAYS))
         return rows.where(is_among(self._day(), days))
 
-    def _sum_days(self, rows: DataFrame) -> dict[int, int]:
+    def _sum_days(self, rows: DataFrame) -> list[DaySum]:
         hashed = rows.select(self._day().alias("day"), self._hash().alias("hash"))
         sums = hashed.groupBy("day").agg(F.count("*"), F.bit_xor("hash"), F.sum(F.shiftrightunsigned("hash", 33)))
-        return {id_of_text(repr((self.name, *row))): row.day for row in sorted(sums.collect())}
+        return [DaySum(id_of_text(repr((self.name, *row))), *row[:2]) for row in sorted(sums.collect())]
 
     def _within(self, runs: Sequence[range]) -> DataFrame:
         """At least the rows of these days. Such a condition on a timestamp lets a table skip its other files."""

@@ -7,7 +7,9 @@ import json
 import lzma
 import tarfile
 import zipfile
-from datetime import datetime, timedelta
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import geopandas as gpd
 import numpy as np
@@ -396,24 +398,57 @@ def test_outings_are_not_vehicles(read, tracks, columns, vehicles):
     assert ({row[0] for row in rows}, rejects) == (vehicles, [])
 
 
-def survey(folder, columns=None):
-    return survey_files(find_sources([folder], named_by_file=True)[0], ReadOptions(columns=columns))
+def survey(folder, columns=None, stored=()):
+    return survey_files(find_sources([folder], named_by_file=True)[0], ReadOptions(columns=columns), stored)
 
 
 @pytest.mark.parametrize("ending", ["gpx", "nmea", "zip"])
-def test_a_file_for_each_outing_does_not_make_a_vehicle_of_each(tmp_path, ending):
-    point = '<trkpt lat="38.74" lon="-9.15"><time>2024-07-25T08:00:00Z</time></trkpt>'
-    gpx = f"<gpx><trk><trkseg>{point}</trkseg></trk></gpx>"
-    for folder, stem in (("vans", "van-1"), ("days", "2024-07-2")):
-        (tmp_path / folder).mkdir()
-        for name in (f"{stem}{number}" for number in range(3)):
-            contents = {"gpx": gpx.encode(), "zip": zipped({f"{name}.gpx": gpx})}
-            contents["nmea"] = nmea("GPRMC,080000,A,3844.4,N,00909.0,W,,,250724,,").encode()
-            (tmp_path / folder / f"{name}.{ending}").write_bytes(contents[ending])
-    assert survey(tmp_path / "vans").is_whole
-    assert survey(tmp_path / "days", "vehicle_id=@folder").is_whole
-    with pytest.raises(InputError, match=r"'2024-07-20' name no vehicle .* vehicle_id=@folder"):
-        survey(tmp_path / "days")
+@pytest.mark.parametrize(
+    ("names", "hours", "is_refused"),
+    [
+        (["van-1", "van-2"], [8, 9], False),
+        (["352094081234567", "352094081234568"], [8, 9], False),
+        (["17", "18"], [8, 8], False),
+        (["17", "18"], [8, 9], True),
+        (["17", "18", "19"], [8, 8, 9], True),
+        (["GPS0001", "GPS0002"], [8, 9], True),
+        (["2024-07-20", "2024-07-21"], [8, 8], True),
+    ],
+)
+def test_a_file_for_each_outing_does_not_make_a_vehicle_of_each(tmp_path, ending, names, hours, is_refused):
+    files = [save_outing(tmp_path / f"{name}.{ending}", hour) for name, hour in zip(names, hours, strict=True)]
+    expected = (
+        partial(pytest.raises, InputError, match="may be outings.*vehicle_id=@folder") if is_refused else nullcontext
+    )
+    with expected():
+        survey(tmp_path)
+    with expected():
+        survey(files[-1], stored=list(map(as_stored, files[:-1], hours)))
+    assert survey(files[0], stored=[as_stored(files[0], hours[0])]).is_whole
+    assert survey(tmp_path, "vehicle_id=@folder").is_whole
+
+
+def save_outing(file, hour, track=""):
+    point = f'<trkpt lat="38.74" lon="-9.15"><time>2024-07-25T{hour:02}:00:00Z</time></trkpt>'
+    gpx = f"<gpx><trk><name>{track}</name><trkseg>{point}</trkseg></trk></gpx>"
+    contents = {".gpx": gpx.encode(), ".zip": zipped({f"{file.stem}.gpx": gpx})}
+    contents[".nmea"] = nmea(f"GPRMC,{hour:02}0000,A,3844.4,N,00909.0,W,,,250724,,").encode()
+    file.write_bytes(contents[file.suffix])
+    return file
+
+
+def as_stored(file, hour):
+    (source,), _ = find_sources([file], named_by_file=True)
+    time = datetime(2024, 7, 25, hour, tzinfo=UTC)
+    return StoredSource(source.source_id, str(file), "{}", readings_only=0, rows=1, first=time, last=time)
+
+
+def test_numbered_tracks_may_be_outings_too(tmp_path):
+    earlier = as_stored(save_outing(tmp_path / "monday.gpx", 8, track="42"), 8)
+    assert survey(save_outing(tmp_path / "tuesday.gpx", 9, track="42"), stored=[earlier]).is_whole
+    save_outing(tmp_path / "wednesday.gpx", 10, track="43")
+    with pytest.raises(InputError, match="'42' and '43' name no vehicle"):
+        survey(tmp_path)
 
 
 def test_entity_ids_that_change_from_poll_to_poll_are_no_vehicles(tmp_path):

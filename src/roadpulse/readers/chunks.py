@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from roadpulse.readers.doubtful_ids import DoubtfulIds
+from roadpulse.readers.doubtful_ids import EntityIds
 
 CHUNK_ROWS = 100_000
 SHEET_ROWS = 10**7  # row 7 of the third sheet or layer is row 20,000,007
@@ -41,4 +41,5 @@ class Chunk(NamedTuple):
     broken: Sequence[BrokenRow] = ()
     crs: str | None = None  # the coordinate system, if the file itself states it
     member: str = ""  # the log's path within its archive
-    doubtful_ids: DoubtfulIds | None = None
+    doubtful_name: str | None = None  # of the file or track, if it gives the vehicle's id but may be an outing's
+    entity_ids: EntityIds | None = None  # that stand in for the ids of vehicles

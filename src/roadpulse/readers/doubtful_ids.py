@@ -1,14 +1,16 @@
 """Refuse ids that would let one vehicle count as many, and so pass the privacy floor alone.
 
 Where a log names no vehicle, a reader falls back on the file's name, or on the id of a GTFS-realtime entity. That may
-well be the vehicle's. But if there are far more such ids than are known to be in use at once, they name outings.
+well be the vehicle's. But if there are more such ids than are known to be in use at once, they may name outings.
 """
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from roadpulse.core.errors import InputError
+from roadpulse.core.spans import Span
 
 # What devices and people call an outing: a date, a time, or one of these words.
 OUTING = re.compile(
@@ -17,41 +19,72 @@ OUTING = re.compile(
     r"|to)(?![a-z])",
     re.IGNORECASE,
 )
-MOST_IDS_A_VEHICLE = 2  # a fleet is seldom twice as large as what it has on the road at its busiest
-FILE_NAMES = (
-    "Files such as {example!r} name no vehicle and seem to be outings, each of which would count as one; put each "
-    "vehicle's files in a folder and give --columns vehicle_id=@folder, or vehicle_id=@file if each is a vehicle."
-)
-ENTITY_IDS = (
-    "The feed names no vehicles, and the ids of its entities, such as {example!r}, change from poll to poll; give "
-    "--columns vehicle_id=trip_id to count each trip as a vehicle, or vehicle_id=entity_id to take them as they are."
-)
+# Fleets number their vehicles, and loggers number their files. Fifteen digits are a device's IMEI.
+NUMBER = re.compile(r"(?!\d{15}$)(gps|gpx|nmea|trk|data|file|export|rec)?[\d\W_]+", re.IGNORECASE)
+MOST_ENTITIES_A_VEHICLE = 2  # a fleet is seldom twice as large as what it has on the road at its busiest
 
 
-class DoubtfulIds(NamedTuple):
-    """Ids that a reader took for want of better ones."""
+class DoubtfulLog(NamedTuple):
+    """A log whose vehicle's id is a name that may be an outing's."""
 
-    message: str  # FILE_NAMES or ENTITY_IDS
+    name: str
+    span: Span
+
+
+class EntityIds(NamedTuple):
+    """The ids of a feed's entities that name no vehicle."""
+
     ids: frozenset[str]
     most_at_once: int
 
 
-def doubts_on_file_name(name: str) -> DoubtfulIds | None:
-    """Return the doubt about taking a file's name for its vehicle's id, if there is one.
+def is_doubtful(name: str) -> bool:
+    """Return whether the name of a file or a track may be that of an outing.
 
-    >>> [bool(doubts_on_file_name(name)) for name in ("van-7", "352094081234567", "van-7_20240305", "Morning_Ride")]
-    [False, False, True, True]
+    >>> [is_doubtful(name) for name in ("van-7", "352094081234567", "van-7_20240305", "Morning_Ride", "7", "GPS0012")]
+    [False, False, True, True, True, True]
     """
-    return DoubtfulIds(FILE_NAMES, frozenset({name}), 1) if OUTING.search(name) else None
+    return bool(OUTING.search(name) or NUMBER.fullmatch(name))
 
 
-def refuse_doubtful_ids(doubts: Iterable[DoubtfulIds]) -> None:
-    """Raise InputError if the ids of one kind are too many to be vehicles."""
-    ids: dict[str, set[str]] = {}
-    most_at_once: dict[str, int] = {}
-    for doubt in doubts:
-        ids.setdefault(doubt.message, set()).update(doubt.ids)
-        most_at_once[doubt.message] = max(most_at_once.get(doubt.message, 0), doubt.most_at_once)
-    for message, own in ids.items():
-        if len(own) > MOST_IDS_A_VEHICLE * most_at_once[message]:
-            raise InputError(message.format(example=min(own)))
+def refuse_outings(logs: Sequence[DoubtfulLog]) -> None:
+    """Raise InputError if two of the names may stand for one vehicle. Numbers that are all in use at once cannot.
+
+    >>> refuse_outings([DoubtfulLog("7", Span(0, 60)), DoubtfulLog("8", Span(30, 90)), DoubtfulLog("8", Span(95, 99))])
+    """
+    names = sorted({log.name for log in logs})
+    if len(names) > 1 and (any(map(OUTING.search, names)) or _most_at_once(logs) < len(names)):
+        raise InputError(
+            f"Logs such as {names[0]!r} and {names[-1]!r} name no vehicle and may be outings, each of which would "
+            "count as one; put each vehicle's files in a folder and give --columns vehicle_id=@folder, or else "
+            "vehicle_id=@file or vehicle_id=@track if each of those is a vehicle."
+        )
+
+
+def _most_at_once(logs: Collection[DoubtfulLog]) -> int:
+    """The most different names that are in use at one moment."""
+    starts = [(log.span.first_ms, 1, log.name) for log in logs]
+    ends = [(log.span.last_ms + 1, -1, log.name) for log in logs]
+    open_logs: Counter[str] = Counter()
+    most = 0
+    for _, change, name in sorted(starts + ends):
+        open_logs[name] += change
+        if not open_logs[name]:
+            del open_logs[name]
+        most = max(most, len(open_logs))
+    return most
+
+
+def refuse_changing_ids(polls: Iterable[EntityIds]) -> None:
+    """Raise InputError if a feed's entities have too many ids to be vehicles."""
+    ids: set[str] = set()
+    most_at_once = 0
+    for poll in polls:
+        ids |= poll.ids
+        most_at_once = max(most_at_once, poll.most_at_once)
+    if len(ids) > MOST_ENTITIES_A_VEHICLE * most_at_once:
+        raise InputError(
+            f"The feed names no vehicles, and the ids of its entities, such as {min(ids)!r}, change from poll to poll; "
+            "give --columns vehicle_id=trip_id to count each trip as a vehicle, or vehicle_id=entity_id to take them "
+            "as they are."
+        )

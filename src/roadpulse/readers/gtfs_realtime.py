@@ -13,7 +13,7 @@ from google.transit.gtfs_realtime_pb2 import FeedMessage, VehiclePosition
 from roadpulse.readers.chunks import CHUNK_ROWS, BrokenRow, Chunk
 from roadpulse.readers.columns import ColumnChoice, assign
 from roadpulse.readers.documents import open_bytes, read_whole
-from roadpulse.readers.doubtful_ids import ENTITY_IDS, DoubtfulIds
+from roadpulse.readers.doubtful_ids import EntityIds
 from roadpulse.readers.times import LATEST_MS
 
 MOST_REMEMBERED = 1_000_000  # positions; cleaning drops the few repeats that get past
@@ -108,14 +108,14 @@ class PollReader:
     def rest(self) -> Iterator[Chunk]:
         """Yield the reports that no chunk has held yet."""
         reports, broken = self.reports, self.broken
-        doubts = DoubtfulIds(ENTITY_IDS, frozenset(self.unnamed), self.most_unnamed)
+        entity_ids = EntityIds(frozenset(self.unnamed), self.most_unnamed)
         self.reports, self.broken, self.unnamed = [], [], set()
         if reports or broken:
             header = list(COLUMNS)
             indexes = assign(header, self.choice, self.source)
             columns = {role: _column(reports, header[index]) for role, index in indexes.items()}
             rows = np.array([report.row for report in reports], np.int64)
-            yield Chunk(columns, rows, "timestamp", broken, doubtful_ids=doubts)
+            yield Chunk(columns, rows, "timestamp", broken, entity_ids=entity_ids)
 
 
 def _shared_labels(feed: Any) -> set[str]:

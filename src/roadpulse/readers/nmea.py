@@ -17,7 +17,7 @@ from roadpulse.core.errors import InputError
 from roadpulse.readers.chunks import CHUNK_ROWS, BrokenRow, Chunk
 from roadpulse.readers.columns import ColumnChoice, assign
 from roadpulse.readers.documents import read_lines
-from roadpulse.readers.doubtful_ids import doubts_on_file_name
+from roadpulse.readers.doubtful_ids import is_doubtful
 from roadpulse.readers.files import vehicle_of
 
 # From any system of satellites. A "P" begins a maker's own sentence, such as Garmin's PGRMC.
@@ -48,6 +48,7 @@ class Moment:
 def read_nmea(path: str, choice: ColumnChoice, encoding: str) -> Iterator[Chunk]:
     """Yield the file's positions as chunks. A damaged sentence is a broken row."""
     vehicle = vehicle_of(path)
+    doubtful_name = vehicle if is_doubtful(vehicle) else None
     indexes = assign(HEADER, choice.with_defaults(speed_knots="speed"), path)
     broken: list[BrokenRow] = []
     rows: list[int] = []
@@ -61,7 +62,7 @@ def read_nmea(path: str, choice: ColumnChoice, encoding: str) -> Iterator[Chunk]
         # `forget` finds a reject by the id in its text.
         prefix = f"{vehicle}," if "vehicle_id" in indexes else ""
         named = [row._replace(text=prefix + row.text) for row in broken]
-        chunk = Chunk(columns, np.array(rows, np.int64), "time_utc", named, doubtful_ids=doubts_on_file_name(vehicle))
+        chunk = Chunk(columns, np.array(rows, np.int64), "time_utc", named, doubtful_name=doubtful_name)
         for taken in (rows, records, broken):
             taken.clear()
         return chunk

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +17,9 @@ from roadpulse.readers.access import SMALL_FILE_BYTES
 from roadpulse.readers.chunks import MEMBER_ROWS, START, Piece
 from roadpulse.readers.damage import spreadsheet_hint
 from roadpulse.readers.documents import explaining_faults
-from roadpulse.readers.doubtful_ids import DoubtfulIds, refuse_doubtful_ids
 from roadpulse.readers.files import Source
 from roadpulse.readers.formats import read_chunks
+from roadpulse.readers.id_check import IdCheck, StoredFile
 from roadpulse.readers.rows import FORGOTTEN, KEPT, READINGS_ONLY, REJECT_HINTS, ReadOptions, RowReader, Tables
 
 MOST_FILES = 50  # that are sampled
@@ -46,8 +46,10 @@ class Survey(NamedTuple):
     is_whole: bool  # every row of every file was read
 
 
-def survey_files(sources: Sequence[Source], options: ReadOptions) -> Survey:
+def survey_files(sources: Sequence[Source], options: ReadOptions, stored: Iterable[StoredFile] = ()) -> Survey:
     """Return positions from the start of some files, without Spark. Raise InputError if most rows cannot be used.
+
+    It is also raised if one vehicle could count as several, in these files and those that are `stored` already.
 
     Example:
         zone = zone_of(survey_files(sources, ReadOptions()).pooled)
@@ -60,13 +62,13 @@ def survey_files(sources: Sequence[Source], options: ReadOptions) -> Survey:
     example_rejects = [SCHEMAS["rejects"].empty_table()]
     samples: dict[str, Sample] = {}
     fixes_read: dict[str, int] = {}
-    doubts: list[DoubtfulIds] = []
+    ids = IdCheck()
     for source in sources[::step]:
         rows_read = 0
         lon_lat = [np.empty((2, 0))]
         is_large = source.size > SMALL_FILE_BYTES
         is_whole &= not is_large
-        for tables in _read_noting_doubts(source, options, START if is_large else None, doubts):
+        for tables in _read_noting_ids(source, options, START if is_large else None, ids):
             if rows_read > rows_a_file:
                 is_whole = False
                 break
@@ -83,7 +85,7 @@ def survey_files(sources: Sequence[Source], options: ReadOptions) -> Survey:
         fixes_read[source.name] = len(positions.lon)
 
     if "vehicle_id" not in options.choice.names:
-        refuse_doubtful_ids(doubts)
+        ids.check(stored)
     # The start of a good file may be all rejects, so a part is refused only if it is plainly misread.
     usable_rows = counts[KEPT] + counts[READINGS_ONLY]
     misread_rows = sum(counts[reason] for reason in MISREAD)
@@ -96,16 +98,14 @@ def survey_files(sources: Sequence[Source], options: ReadOptions) -> Survey:
     return Survey(Sample(*pooled), by_file, is_whole)
 
 
-def _read_noting_doubts(
-    source: Source, options: ReadOptions, piece: Piece | None, doubts: list[DoubtfulIds]
-) -> Iterator[Tables]:
-    """Like `read_source`, and adds to `doubts`."""
+def _read_noting_ids(source: Source, options: ReadOptions, piece: Piece | None, ids: IdCheck) -> Iterator[Tables]:
+    """Like `read_source`, and shows each chunk to `ids`."""
     reader = RowReader(source, options)
     with explaining_faults(source.name, options.encoding), source.opened() as path:
         for chunk in read_chunks(path, options, piece, source.remote):
-            if chunk.doubtful_ids:
-                doubts.append(chunk.doubtful_ids)
-            yield from reader.read_some([chunk])
+            for tables in reader.read_some([chunk]):
+                ids.note(source, chunk, tables)
+                yield tables
         yield from reader.read_held_back()
 
 

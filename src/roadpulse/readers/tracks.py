@@ -17,7 +17,7 @@ from roadpulse.core.compiled import Array
 from roadpulse.core.geometry import to_xyz
 from roadpulse.readers.chunks import Chunk
 from roadpulse.readers.columns import REQUIRED, ColumnChoice, assign, recognise
-from roadpulse.readers.doubtful_ids import OUTING, doubts_on_file_name
+from roadpulse.readers.doubtful_ids import OUTING, is_doubtful
 from roadpulse.readers.files import vehicle_of
 from roadpulse.readers.names import normalise
 from roadpulse.readers.positions import read_numbers
@@ -80,8 +80,11 @@ def chunk_of_tracks(path: str, tracks: Sequence[Track], choice: ColumnChoice) ->
     columns = {role: pa.array(values[header[index]], pa.string()) for role, index in indexes.items()}
     if choice.named_by_part:
         columns["vehicle_id"] = pa.array([name or file_name for name in names], pa.string())
-    doubts = doubts_on_file_name(file_name) if file_name in values["vehicle_id"] else None
-    return Chunk(columns, np.arange(len(points)) + 1, time_name="utc", doubtful_ids=doubts)
+    ids = set(filter(None, values["vehicle_id"]))
+    if len(ids) > 1:  # the tracks' names are then known to be those of different vehicles
+        ids &= {file_name}
+    doubtful_name = next(filter(is_doubtful, ids), None)
+    return Chunk(columns, np.arange(len(points)) + 1, time_name="utc", doubtful_name=doubtful_name)
 
 
 def _names_are_vehicles(path: str, tracks: Sequence[Track]) -> bool:

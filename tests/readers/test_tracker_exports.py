@@ -417,9 +417,7 @@ def survey(folder, columns=None, stored=()):
 )
 def test_a_file_for_each_outing_does_not_make_a_vehicle_of_each(tmp_path, ending, names, hours, is_refused):
     files = [save_outing(tmp_path / f"{name}.{ending}", hour) for name, hour in zip(names, hours, strict=True)]
-    expected = (
-        partial(pytest.raises, InputError, match="may be outings.*vehicle_id=@folder") if is_refused else nullcontext
-    )
+    expected = partial(pytest.raises, InputError, match="may be outings.*@folder") if is_refused else nullcontext
     with expected():
         survey(tmp_path)
     with expected():

@@ -92,9 +92,8 @@ class CassandraTables(TableStore):
 
     def _vehicles_on(self, days: Collection[int]) -> set[str]:
         query = f"SELECT vehicle_id FROM {self.keyspace[VEHICLE_DAYS]} WHERE day = ?"
-        return {
-            row.vehicle_id for rows in self.keyspace.pages(query, [(date_of(day),) for day in days]) for row in rows
-        }
+        pages = self.keyspace.pages(query, [(date_of(day),) for day in days])
+        return {row.vehicle_id for rows in pages for row in rows}
 
     def _stored_columns(self, table: str, names: Sequence[str]) -> list[str]:
         """Those of the columns that are there. A table of an earlier format gets the others from its next writer."""

@@ -23,6 +23,8 @@ from google.transit.gtfs_realtime_pb2 import FeedMessage
 
 import roadpulse
 from roadpulse.core.errors import InputError
+from roadpulse.core.settings import Settings
+from roadpulse.pipeline.intake import Intake
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.pipeline.sources import StoredSource
 from roadpulse.publish.summary_text import describe
@@ -406,13 +408,14 @@ def survey(folder, columns=None, stored=()):
 @pytest.mark.parametrize(
     ("names", "hours", "is_refused"),
     [
-        (["van-1", "van-2"], [8, 9], False),
-        (["352094081234567", "352094081234568"], [8, 9], False),
-        (["17", "18"], [8, 8], False),
-        (["17", "18"], [8, 9], True),
-        (["17", "18", "19"], [8, 8, 9], True),
-        (["GPS0001", "GPS0002"], [8, 9], True),
-        (["2024-07-20", "2024-07-21"], [8, 8], True),
+        (["van-1", "van-2", "van-3"], [8, 9, 10], False),
+        (["352094081234567", "352094081234568", "352094081234569"], [8, 9, 10], False),
+        (["17", "18"], [8, 9], False),
+        (["17", "18", "19"], [8, 8, 9], False),
+        (["17", "18", "19"], [8, 9, 10], True),
+        (["GPS0001", "GPS0002", "GPS0003"], [8, 9, 10], True),
+        (["2024-07-20", "2024-07-21"], [8, 9], False),
+        (["2024-07-20", "2024-07-21", "2024-07-22"], [8, 8, 8], True),
     ],
 )
 def test_a_file_for_each_outing_does_not_make_a_vehicle_of_each(tmp_path, ending, names, hours, is_refused):
@@ -441,11 +444,19 @@ def as_stored(file, hour):
     return StoredSource(source.source_id, str(file), "{}", readings_only=0, rows=1, first=time, last=time)
 
 
+def test_an_outing_is_judged_beside_those_of_earlier_runs(tmp_path):
+    earlier = [as_stored(save_outing(tmp_path / f"1{hour - 1}.gpx", hour), hour) for hour in (7, 8)]
+    known = KnownSources({source.source_id: source for source in earlier})
+    with pytest.raises(InputError, match="'16' and '18' name no vehicle"):
+        Intake([save_outing(tmp_path / "18.gpx", 9)], Settings(), "UTC", roads=None, spark=None, known=known)
+
+
 def test_numbered_tracks_may_be_outings_too(tmp_path):
     earlier = as_stored(save_outing(tmp_path / "monday.gpx", 8, track="42"), 8)
     assert survey(save_outing(tmp_path / "tuesday.gpx", 9, track="42"), stored=[earlier]).is_whole
     save_outing(tmp_path / "wednesday.gpx", 10, track="43")
-    with pytest.raises(InputError, match="'42' and '43' name no vehicle"):
+    save_outing(tmp_path / "thursday.gpx", 11, track="44")
+    with pytest.raises(InputError, match="'42' and '44' name no vehicle"):
         survey(tmp_path)
 
 

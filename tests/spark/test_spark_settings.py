@@ -1,6 +1,8 @@
 """What the user has set in Spark stays, wherever it was set; and rows that are kept survive their executor."""
 
+import shlex
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,6 +10,7 @@ from roadpulse.core.errors import SettingsError
 from roadpulse.core.progress import Progress
 from roadpulse.core.settings import Settings
 from roadpulse.pipeline.run import Run
+from roadpulse.spark import early_start
 from roadpulse.spark.lineage import materialized
 from roadpulse.spark.properties import (
     SHUFFLE_PARTITIONS,
@@ -58,9 +61,36 @@ def test_a_session_that_we_start_hides_no_property_of_the_user(conf_file, monkey
 def test_the_users_garbage_collector_is_the_only_one():
     assert "spark.driver.defaultJavaOptions" not in own_defaults({"spark.driver.extraJavaOptions": "-XX:+UseG1GC"})
     is_unoptimised = [
-        "Tiered" in own_defaults({}, brief=brief)["spark.driver.defaultJavaOptions"] for brief in (False, True)
+        "TieredStop" in own_defaults({}, brief=brief)["spark.driver.defaultJavaOptions"] for brief in (False, True)
     ]
     assert is_unoptimised == [False, True]
+
+
+def test_java_writes_its_archive_of_classes_once_and_only_a_whole_one_is_used(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROADPULSE_CACHE", str(tmp_path / "a cache"))
+
+    def options(*, brief):
+        given = shlex.split(own_defaults({}, brief=brief)["spark.driver.defaultJavaOptions"])
+        return dict(option.split("=") for option in given if "Archive" in option)
+
+    assert options(brief=False) == {}
+    archive = Path(options(brief=True)["-XX:ArchiveClassesAtExit"])
+    archive.write_bytes(bytes(100) + b"classes, and no header yet")
+    assert options(brief=True) == {"-XX:ArchiveClassesAtExit": str(archive)}
+    archive.write_bytes(b"a header and classes")
+    assert options(brief=True) == options(brief=False) == {"-XX:SharedArchiveFile": str(archive)}
+
+
+def test_only_a_run_on_small_local_files_starts_spark_early(tmp_path, monkeypatch):
+    monkeypatch.setattr(early_start, "_start", lambda properties: properties)
+    monkeypatch.setattr(early_start, "SMALL_RUN_BYTES", 10)
+    monkeypatch.setattr(early_start, "has_class_archive", lambda: True)
+    monkeypatch.setattr(early_start, "SparkContext", SimpleNamespace(_gateway=None))
+    (tmp_path / "a.csv").write_text("123456")
+    assert early_start.start_early([str(tmp_path)], {"a": "b"}).result() == {"a": "b"}
+    (tmp_path / "b.csv").write_text("123456")
+    for inputs in ([], [str(tmp_path)], [str(tmp_path / "a.csv"), "cassandra://host/keyspace/table"]):
+        assert early_start.start_early(inputs, None) is None
 
 
 def test_a_submitted_job_hides_no_property_of_the_user(conf_file):

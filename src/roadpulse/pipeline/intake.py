@@ -218,7 +218,7 @@ class Intake:
 
     def _check_sample(self, files: Sequence[Source], options: ReadOptions, *, is_all: bool) -> None:
         new_files = [file for file in files if file.source_id not in self.known.stored]
-        sample, sample_by_file, is_whole = survey_files(files, options)
+        sample, sample_by_file, is_whole = survey_files(files, options, self.known.stored.values())
         self.guessed_zone = self.zone or zone_of(sample) or "UTC"
         self.has_positions |= len(sample.lon) > 0
         is_zone_known = self.zone or self.settings.input_timezone or len(sample.lon)

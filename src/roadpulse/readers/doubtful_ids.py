@@ -21,6 +21,7 @@ OUTING = re.compile(
 )
 # Fleets number their vehicles, and loggers number their files. Fifteen digits are a device's IMEI.
 NUMBER = re.compile(r"(?!\d{15}$)(gps|gpx|nmea|trk|data|file|export|rec)?[\d\W_]+", re.IGNORECASE)
+LEAST_REFUSED = 3  # names; the default of --min-vehicles
 MOST_ENTITIES_A_VEHICLE = 2  # a fleet is seldom twice as large as what it has on the road at its busiest
 
 
@@ -48,12 +49,15 @@ def is_doubtful(name: str) -> bool:
 
 
 def refuse_outings(logs: Sequence[DoubtfulLog]) -> None:
-    """Raise InputError if two of the names may stand for one vehicle. Numbers that are all in use at once cannot.
+    """Raise InputError if enough names to pass the usual privacy floor may all stand for one vehicle.
+
+    Numbers cannot, if two of them are in use at once.
 
     >>> refuse_outings([DoubtfulLog("7", Span(0, 60)), DoubtfulLog("8", Span(30, 90)), DoubtfulLog("8", Span(95, 99))])
     """
     names = sorted({log.name for log in logs})
-    if len(names) > 1 and (any(map(OUTING.search, names)) or _most_at_once(logs) < len(names)):
+    outings = list(filter(OUTING.search, names))
+    if len(outings) >= LEAST_REFUSED or (len(names) >= LEAST_REFUSED and _most_at_once(logs) == 1):
         raise InputError(
             f"Logs such as {names[0]!r} and {names[-1]!r} name no vehicle and may be outings, each of which would "
             "count as one; put each vehicle's files in a folder and give --columns vehicle_id=@folder, or else "

@@ -21,7 +21,7 @@ def measures(passes, leg_s, seconds=10):
     """The whole day's row for passes over 100 m that all take the same time."""
     rows = pd.DataFrame({"vehicle_id": np.arange(passes).astype(str), "segment_id": 1, "distance_m": 100.0})
     rows = rows.assign(enter=START, exit=START + pd.Timedelta(seconds=seconds), leg_s=float(leg_s))
-    blocks = pivot._to_pass_blocks(Clock("UTC", 60), 1, 0, pa.Table.from_pandas(rows).to_batches())
+    blocks = pivot._to_pass_blocks(Clock("UTC", 60), 1, range(0), pa.Table.from_pandas(rows).to_batches())
     tables, _ = collected(pivot._sum(False, pivot.MeasureOptions.of(None, "p85:day", None), NO_TOTALS, blocks))
     return tables["measures"].to_pandas().query("days == 'all' and period == 'day'")
 

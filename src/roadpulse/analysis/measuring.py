@@ -34,7 +34,7 @@ from roadpulse.core.schemas import NO_CHANNEL, TEXT
 from roadpulse.core.stages import CLEAN, MEASURE, ROUTE
 from roadpulse.spark.batches import rebatch
 from roadpulse.stages.pivot import NEEDED, OPTIONAL, is_timed, pass_fields
-from roadpulse.stages.totals import days_after_totals, totals_in
+from roadpulse.stages.totals import days_outside_totals, is_in_span, totals_in
 
 BUCKET_PASSES = 1_000_000
 MOST_THREADS = 8  # each holds a bucket
@@ -65,13 +65,13 @@ class PartMeasurer:
 
         stored_days = study.manifest.require(CLEAN).result.days
         chosen_days = utc_days(study, division.date_sets)
-        # To judge a part, the rule must know the whole: the totals, and the passes that came after them.
+        # To judge a part, the rule must know the whole: the totals, and the passes that they lack.
         measured = study.manifest.require(MEASURE).result
-        self.totals_end = measured.totals_end if self.is_rated else 0
-        self.days = chosen_days.union(days_after_totals(self.totals_end, stored_days) if self.is_rated else ())
+        self.totals_span = measured.totals_span if self.is_rated else range(0)
+        self.days = chosen_days.union(days_outside_totals(self.totals_span, stored_days) if self.is_rated else ())
         share = len(self.days.intersection(stored_days)) / max(len(stored_days), 1)
         traversals = int(share * study.manifest.require(ROUTE).result.rows.get("traversals", 0))
-        self.buckets = (traversals + (measured.totals_records if self.totals_end else 0)) // BUCKET_PASSES + 1
+        self.buckets = (traversals + (measured.totals_records if self.totals_span else 0)) // BUCKET_PASSES + 1
 
     def write(self, tables: Sequence[str], results: Spill) -> None:
         """Add the rows of MEASURES or of BINS to `results`, in a group for each part."""
@@ -95,7 +95,7 @@ class PartMeasurer:
             fields = pass_fields(batch.filter(is_needed), self.study.clock)
             typed = {name: values.astype(sums.PASS[name]) for name, values in fields.items()}
             yield "passes", pa.table(typed | {"part": part[is_needed]})
-        if self.totals_end:
+        if self.totals_span:
             for batch in tables.scan("totals", None, **self.wanted):
                 yield "totals", pa.table(batch)
         for batch in rebatch(tables.scan("measures", STORED, **self.wanted), len, BUCKET_PASSES):
@@ -131,7 +131,7 @@ class PartMeasurer:
 
         cells = self.study.cells
         if self.is_rated:
-            recent = sums.SortedPasses.of(passes.compress(passes["bin"] >= self.totals_end))
+            recent = sums.SortedPasses.of(passes.compress(~is_in_span(passes["bin"], self.totals_span)))
             whole = totals_in(read("totals")).merged(Totals.of(recent, cells))
             ratings = stored_ratings(segment_ids, cells, stored, read("bin_anonymity"))
             least = stores_min_vehicles(self.study), self.study.settings.min_vehicles

@@ -131,5 +131,12 @@ class MeasureResult(Result):
     """Which of the optional tables were written, and how far the table `totals` reaches."""
 
     has_channels: bool
-    totals_end: int = 0  # it holds the bins that begin before this minute since 1970; with 0 it is not to be used
+    # It holds the bins that begin between these minutes since 1970. With an end of 0 it is not to be used.
+    totals_start: int = 0
+    totals_end: int = 0
     totals_records: int = 0
+
+    @property
+    def totals_span(self) -> range:
+        """Those minutes. There are none if the table is not to be used."""
+        return range(self.totals_start, self.totals_end)

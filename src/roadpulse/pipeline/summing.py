@@ -23,7 +23,7 @@ from roadpulse.stages.pivot import TIME_TABLES, MeasureOptions, sum_passes
 from roadpulse.stages.places import find_places, find_trouble_spots
 from roadpulse.stages.privacy import rate_readings
 from roadpulse.stages.readings import place_readings, readings_by_bin, readings_by_cell
-from roadpulse.stages.totals import RunningTotals, days_after_totals
+from roadpulse.stages.totals import RunningTotals, days_outside_totals
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ TRAVERSALS_A_ROW = 3  # they are shuffled as small records, so a partition holds
 LEAST_DAYS_FOR_TOTALS = 30  # a large fleet's totals of fewer days are no smaller than its traversals
 LEAST_RECENT_DAYS = 3  # stay out of the totals, since the next logs often change them
 MOST_RECENT_DAYS = 8
+MOST_MISDATED_SHARE = 0.1  # of the rows; days that lie over a year before all the others count as misdated
+YEAR_DAYS = 365
 
 
 def pivot(run: Run, days: DaySelection) -> Outcome[PivotResult]:
@@ -55,15 +57,16 @@ def measure(run: Run, days: DaySelection) -> Outcome[MeasureResult]:
     clock = _clock(run)._replace(bin_minutes=run.manifest.require(PIVOT).parameters.bin_width // timedelta(minutes=1))
     result = MeasureResult(has_channels=run.manifest.has_road_readings)
     before = None if days is EVERY_DAY else run.manifest.require(MEASURE).result
-    if before and before.totals_end:
+    if before and before.totals_span:
         result = replace(before, has_channels=result.has_channels)
-    running = _running_totals(run, clock, result.totals_end)
+    running = _running_totals(run, clock, result.totals_span)
     summed = run.summed or _measure_passes(run, clock, running, result.totals_records)
     run.write("measures", summed.table("measures"))
-    if running.new_end > running.stored_end:
+    if running.are_carried_on:
         run.write("totals", summed.table("totals"))
-        result = replace(result, totals_end=running.new_end, totals_records=summed.counts()["totals"])
-    elif not running.stored_end:
+        result.totals_start, result.totals_end = running.new_span.start, running.new_span.stop
+        result.totals_records = summed.counts()["totals"]
+    elif not running.stored_span:
         run.write_small("totals", SCHEMAS["totals"].empty_table())
 
     lowered_bins = summed.table("bin_anonymity")
@@ -79,28 +82,40 @@ def measure(run: Run, days: DaySelection) -> Outcome[MeasureResult]:
 def _give_up_outdated_totals(run: Run, days: Collection[int]) -> None:
     """Nothing can be taken out of the totals, so after a change to one of their days `measure` makes them anew."""
     measured = run.manifest.state(MEASURE)
-    if measured and min(days) * DAY_MINUTES < measured.result.totals_end:
-        log.info("The totals hold %s, which has changed, so all days will be measured again.", date_of(min(days)))
-        measured.result.totals_end = 0
+    if not measured:
+        return
+    span = measured.result.totals_span
+    if held := [day for day in days if span.start < (day + 1) * DAY_MINUTES and day * DAY_MINUTES < span.stop]:
+        log.info("The totals hold %s, which has changed, so all days will be measured again.", date_of(min(held)))
+        measured.result.totals_start = measured.result.totals_end = 0
 
 
-def _running_totals(run: Run, clock: Clock, stored_end: int) -> RunningTotals:
+def _running_totals(run: Run, clock: Clock, stored_span: range) -> RunningTotals:
     """Where the totals end changes no result. They are carried on every few days, as that rewrites them all."""
     days = run.manifest.require(CLEAN).result.days
     # Counted from a wrong clock's dates in the future, the totals would hold the days that change every night.
     today = day_of(datetime.now(UTC).date())
-    recent = [day for day in days if day * DAY_MINUTES >= stored_end and day <= today]
-    new_end = stored_end
+    recent = [day for day in days if day * DAY_MINUTES >= stored_span.stop and day <= today]
+    new_span = stored_span
     is_by_day = clock.bins_fit_hours and not run.window  # or else every run redoes all days, and totals save nothing
     if is_by_day and len(days) >= LEAST_DAYS_FOR_TOTALS and len(recent) > MOST_RECENT_DAYS:
-        new_end = _bin_at_midnight(clock, recent[-LEAST_RECENT_DAYS])
-    return RunningTotals(run.read("totals") if stored_end else None, stored_end, new_end)
+        start = stored_span.start if stored_span else _bin_at_midnight(clock, _first_day_for_totals(run))
+        new_span = range(start, _bin_at_midnight(clock, recent[-LEAST_RECENT_DAYS]))
+    return RunningTotals(run.read("totals") if stored_span else None, stored_span, new_span)
+
+
+def _first_day_for_totals(run: Run) -> int:
+    """A device whose clock is years behind changes an old day every night, so such days stay out of the totals."""
+    cleaned = run.manifest.require(CLEAN).result
+    rows_so_far = np.cumsum([cleaned.rows_by_day[str(day)].get("rows", 0) for day in cleaned.days])
+    first_real_day = cleaned.days[np.searchsorted(rows_so_far, MOST_MISDATED_SHARE * rows_so_far[-1])]
+    return first_real_day - YEAR_DAYS
 
 
 def _measure_passes(run: Run, clock: Clock, running: RunningTotals, stored_records: int) -> CachedTables:
     days: DaySelection = EVERY_DAY
-    if running.stored_end:
-        days = days_after_totals(running.stored_end, run.manifest.require(CLEAN).result.days)
+    if running.stored_span:
+        days = days_outside_totals(running.stored_span, run.manifest.require(CLEAN).result.days)
     _size_for_traversals(run, days, stored_records)
     traversals = run.read_window("traversals") if days is EVERY_DAY else run.read("traversals", days)
     return run.hold(sum_passes(traversals, clock, _measure_options(run), running, bins=False))
@@ -146,7 +161,7 @@ def _pivot_all(run: Run, clock: Clock) -> PivotResult:
     """If this run is going to measure too, the measures come from the same shuffle."""
     _size_for_traversals(run, EVERY_DAY)
     options = _measure_options(run) if MEASURE in run.planned else None
-    summed = run.hold(sum_passes(run.read_window("traversals"), clock, options, _running_totals(run, clock, 0)))
+    summed = run.hold(sum_passes(run.read_window("traversals"), clock, options, _running_totals(run, clock, range(0))))
     run.summed = summed if options else None
     for table in TIME_TABLES:
         run.write(table, summed.table(table))

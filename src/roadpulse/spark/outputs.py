@@ -46,7 +46,8 @@ class CachedTables(ABC):
 
     def collect(self, name: str) -> pa.Table:
         """Return a small one of the tables on the driver."""
-        return pa.Table.from_batches(self._batches(name), self.schemas[name])
+        schema = self.schemas[name]
+        return pa.Table.from_batches([batch.cast(schema) for batch in self._batches(name)], schema)
 
     def counts(self) -> Counter[str]:
         """Return the sum of all that the work yielded under "counts"."""
@@ -163,7 +164,7 @@ def collect(frame: DataFrame, schema: pa.Schema) -> pa.Table:
     """
 
     def keep(batches: Batches) -> Iterator[Tables]:
-        return ({"rows": pa.table(batch).cast(schema)} for batch in batches)
+        return ({"rows": pa.table(batch)} for batch in batches)
 
     cached = compute_tables(frame, keep, schema.names, rows=schema)
     try:

@@ -38,7 +38,7 @@ from roadpulse.spark.outputs import CachedTables, StageOutput, Tables, compute_t
 from roadpulse.spark.session import shuffle_tasks, to_pandas
 from roadpulse.spark.shipping import SharedArrays
 from roadpulse.spark.shuffle import shuffle
-from roadpulse.stages.totals import NO_TOTALS, RunningTotals, totals_in, totals_table
+from roadpulse.stages.totals import NO_TOTALS, RunningTotals, is_in_span, totals_in, totals_table
 
 NEEDED = ["vehicle_id", "segment_id", "enter", "exit", "distance_m"]
 OPTIONAL = ["dense", "fraction", "leg_s", "timed"]
@@ -115,12 +115,12 @@ def sum_passes(
     require(traversals, "traversals", *NEEDED)
     tasks = shuffle_tasks(traversals.sparkSession)
     optional = [name for name in OPTIONAL if name in traversals.columns]
-    to_blocks_by_segment = partial(_to_pass_blocks, clock, tasks, running.stored_end)
+    to_blocks_by_segment = partial(_to_pass_blocks, clock, tasks, running.stored_span)
     frames = [map_batches(traversals, to_blocks_by_segment, BLOCKS, NEEDED + optional)]
     if running.stored is not None:
         part = F.pmod("segment_id", F.lit(PARTS_A_TASK * tasks)).cast("int")
         stored = running.stored.withColumn("part", part)
-        if running.new_end == running.stored_end:  # the samples serve only --dates
+        if not running.are_carried_on:  # the samples serve only --dates
             stored = stored.withColumn("samples", F.lit("").cast("binary"))
         frames.append(stored)
     work = partial(_sum, bins, measure_options, running._replace(stored=None))
@@ -139,13 +139,14 @@ def is_timed(traversals: pa.RecordBatch) -> Array:
     return traversals["timed"].cast(pa.bool_()).fill_null(True).to_numpy(zero_copy_only=False)
 
 
-def _to_pass_blocks(clock: Clock, tasks: int, first_bin: int, batches: Batches) -> Iterator[pa.RecordBatch]:
-    """Yield the timed traversals from that bin on as compact PASS records, in blocks to be repartitioned by segment."""
+def _to_pass_blocks(clock: Clock, tasks: int, in_totals: range, batches: Batches) -> Iterator[pa.RecordBatch]:
+    """Yield the timed traversals that the totals lack as PASS records, in blocks to be repartitioned by segment."""
     # A filter in Spark would make a store's rows pass through Java.
     for batch in rebatch(batches, last_cut=len):
         fields = pass_fields(batch.filter(is_timed(batch)), clock)
-        if first_bin:
-            fields = {name: values[fields["bin"] >= first_bin] for name, values in fields.items()}
+        if in_totals:
+            is_new = ~is_in_span(fields["bin"], in_totals)
+            fields = {name: values[is_new] for name, values in fields.items()}
         yield to_blocks(sums.PASS, fields["segment_id"], tasks, **fields)
 
 
@@ -187,8 +188,8 @@ def _sum(bins: bool, options: MeasureOptions | None, running: RunningTotals, bat
         if not options:
             continue
         older, recent = totals_in(stored), ordered
-        if running.new_end > running.stored_end:
-            is_older = ordered.passes["bin"] < running.new_end
+        if running.are_carried_on:
+            is_older = is_in_span(ordered.passes["bin"], running.new_span)
             older = older.merged(Totals.of(ordered.where(is_older), options.cells))
             recent = ordered.where(~is_older)
             yield {"totals": totals_table(older), "counts": {"totals": sum(map(len, older))}}

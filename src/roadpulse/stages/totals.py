@@ -9,28 +9,41 @@ from pyspark.sql import DataFrame
 
 from roadpulse.algorithms.measures.totals import RECORDS, Totals
 from roadpulse.core.clock import DAY_MINUTES
+from roadpulse.core.compiled import Array
 from roadpulse.core.schemas import SCHEMAS
 from roadpulse.spark.blobs import from_blobs, to_blobs
 
 
 class RunningTotals(NamedTuple):
-    """The stored totals, and how far they are to be carried on. Times are in minutes since 1970."""
+    """The stored totals, and how far they are to be carried on. A span has the minutes in which their bins begin."""
 
     stored: DataFrame | None = None
-    stored_end: int = 0  # they hold the bins that begin before this
-    new_end: int = 0  # if this is later, there is a new table `totals`
+    stored_span: range = range(0)
+    new_span: range = range(0)
+
+    @property
+    def are_carried_on(self) -> bool:
+        """Whether there is to be a new table `totals`."""
+        return self.new_span != self.stored_span
 
 
 NO_TOTALS = RunningTotals()
 
 
-def days_after_totals(end: int, days_with_rows: Sequence[int]) -> range:
-    """Return the UTC days that may have passes which are not in the totals that end at this minute.
+def is_in_span(bins: Array, span: range) -> Array:
+    """Return whether each bin, given by its start in minutes since 1970, belongs to the totals of that span."""
+    return (bins >= span.start) & (bins < span.stop)
 
-    >>> days_after_totals(5 * 1440, [2, 3, 6, 7]), days_after_totals(0, [2, 3, 6, 7])
-    (range(5, 8), range(2, 8))
+
+def days_outside_totals(span: range, days_with_rows: Sequence[int]) -> set[int]:
+    """Return the UTC days that may have passes which are not in the totals of that span.
+
+    >>> sorted(days_outside_totals(range(10 * 1440, 15 * 1440), [2, 12, 13, 16, 17]))
+    [2, 3, 15, 16, 17]
     """
-    return range(max(end // DAY_MINUTES, min(days_with_rows, default=0)), max(days_with_rows, default=0) + 1)
+    earlier = [day for day in days_with_rows if day * DAY_MINUTES < span.start]
+    first_later = max(span.stop // DAY_MINUTES, min(days_with_rows, default=0))
+    return {*earlier, *(day + 1 for day in earlier), *range(first_later, max(days_with_rows, default=0) + 1)}
 
 
 def totals_table(totals: Totals) -> pa.Table:

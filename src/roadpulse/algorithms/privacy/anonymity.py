@@ -18,7 +18,7 @@ import pandas as pd
 
 from roadpulse.algorithms.privacy import blocks, moves
 from roadpulse.algorithms.privacy.blocks import MOST_CUTS, Partition
-from roadpulse.algorithms.privacy.members import Layout, Members, list_members, rows_of, vehicles_beside_hours
+from roadpulse.algorithms.privacy.members import Layout, Members, list_members, vehicles_beside_hours
 from roadpulse.algorithms.privacy.moves import Moves
 from roadpulse.core.arrays import firsts
 from roadpulse.core.compiled import Array, kernel, lean_kernel
@@ -26,6 +26,7 @@ from roadpulse.core.periods import Cell
 
 LOWERED_BIN = np.dtype([("segment", "i8"), ("bin", "i8"), ("anonymity", "i8")])
 NOTHING_NEW = np.iinfo(np.int64).max  # the bound of a cell that follows from those before it
+NO_CELL = -1
 LEAST_RATED = 2  # any lower anonymity is given as 1
 USUAL_MIN_VEHICLES = 3  # at which the hours go before the named periods; any order is safe
 
@@ -98,38 +99,42 @@ def _rate_segments(
 def _rate_cells(members: Members, layout: Layout, partition: Partition, known: Moves) -> Array:
     """Return each cell's anonymity. A bound is worked out anew only when its cell comes first."""
     anonymity = np.minimum(members.vehicles, 1)
-    waiting = [
-        _turn_of(members, layout, cell) for cell in range(len(anonymity)) if members.vehicles[cell] >= LEAST_RATED
-    ]
+    is_in_hour = np.zeros(len(members.vehicle_of_row), np.bool_)
+    rated = np.flatnonzero(members.vehicles >= LEAST_RATED)
+    waiting = [_turn_of(members, layout, cell, is_in_hour) for cell in rated]
     heapq.heapify(waiting)
-    last_rows = members.rows[:0]
+    last_cell = NO_CELL
     while waiting:
         negative_level, negative_size, first_row, cell = heapq.heappop(waiting)
         level = -negative_level
-        rows = rows_of(members, cell)
-        if level < LEAST_RATED:
-            break
-        bound = NOTHING_NEW
-        if not _are_same(rows, last_rows):
-            bound = try_cell(members, partition, known, rows, level, most_cuts_of(layout, cell))
+        bound = _try_in_turn(members, layout, partition, known, cell, last_cell, level)
         if bound >= level:
             anonymity[cell] = level
-            last_rows = rows
+            last_cell = cell
         elif bound >= LEAST_RATED:
             heapq.heappush(waiting, (-bound, negative_size, first_row, cell))
     return anonymity
 
 
-@kernel
-def _turn_of(members: Members, layout: Layout, cell: int) -> tuple[int, int, int, int]:
+@lean_kernel
+def _turn_of(members: Members, layout: Layout, cell: int, is_in_hour: Array) -> tuple[int, int, int, int]:
     """Return what the cells are sorted by. Of two with one bound the larger goes first, and equal cells go together."""
-    rows = rows_of(members, cell)
-    if (
-        cell < layout.cells
-        and 0 < vehicles_beside_hours(members, layout, cell, USUAL_MIN_VEHICLES) < USUAL_MIN_VEHICLES
-    ):
+    rows = members.rows[members.first[cell] : members.first[cell + 1]]
+    if 0 < vehicles_beside_hours(members, layout, cell, USUAL_MIN_VEHICLES, is_in_hour) < USUAL_MIN_VEHICLES:
         return -min(members.vehicles[cell], USUAL_MIN_VEHICLES), 0, int(rows[0]), cell
     return -members.vehicles[cell], -len(rows), int(rows[0]), cell
+
+
+@lean_kernel
+def _try_in_turn(
+    members: Members, layout: Layout, partition: Partition, known: Moves, cell: int, last_cell: int, level: int
+) -> int:
+    """Do what `try_cell` does, which takes no work if the cell that was published last has the same rows."""
+    first = members.first
+    rows = members.rows[first[cell] : first[cell + 1]]
+    if last_cell != NO_CELL and _are_same(rows, members.rows[first[last_cell] : first[last_cell + 1]]):
+        return NOTHING_NEW
+    return try_cell(members, partition, known, rows, level, most_cuts_of(layout, cell))
 
 
 @lean_kernel

@@ -2,6 +2,8 @@
 
 A sum or difference of published cells counts all rows of a block alike. So if it tells anything about a block, it tells
 it about all of the block's vehicles together. This is partition refinement: a cell costs only as much as its own rows.
+
+The loops over rows add truth values where an `if` would do, since the processor cannot predict those branches.
 """
 
 from typing import NamedTuple, Self
@@ -17,14 +19,15 @@ BLOCK = np.dtype(
         ("vehicles", "i4"),
         ("inside", "i4"),  # how many of them have a row in the marked cell
         ("outside", "i4"),  # and how many have a row outside it
+        ("only_inside", "i4"),  # while `mark` counts, those that have none
         ("inner", "i4"),  # after `split`, the block that holds the rows inside
         ("bit", "i4"),  # its bit in a choice of parts
         ("is_untracked", "?"),  # a move that changes this block was dropped; see `moves.py`
     ],
     align=True,
 )
-# A group is one vehicle's rows in one block.
-GROUP = np.dtype([(name, "i4") for name in ("block", "vehicle", "rows", "inside", "inner")])
+# A group is one vehicle's rows in one block. Indices are unsigned, which spares numba the check for a negative one.
+GROUP = np.dtype([("block", "u4"), *((name, "i4") for name in ("vehicle", "rows", "inside", "inner"))])
 COUNTS = np.dtype([(name, "i4") for name in ("blocks", "groups", "marked_blocks", "marked_groups", "fewest_vehicles")])
 
 
@@ -42,7 +45,7 @@ class Partition(NamedTuple):
     @classmethod
     def for_rows(cls, rows: int) -> Self:
         """Return a partition with room for a segment of that many rows."""
-        numbers = {name: np.zeros(rows, np.int32) for name in ("group_of_row", "marked_blocks", "marked_groups")}
+        numbers = {name: np.zeros(rows, np.uint32) for name in ("group_of_row", "marked_blocks", "marked_groups")}
         room = {"counts": np.zeros(1, COUNTS), "by_parts": np.zeros(1 << 2 * MOST_CUTS, np.int64)}
         return cls(np.zeros(rows, BLOCK), np.zeros(rows, GROUP), **numbers, **room)
 
@@ -65,20 +68,27 @@ def start(partition: Partition, vehicle_of_row: Array) -> None:
 @lean_kernel
 def mark(partition: Partition, rows: Array) -> None:
     """Count the vehicles inside and outside a cell, for each block that the cell's rows touch."""
-    counts = partition.counts[0]
+    marked_groups = 0
     for row in rows:
-        group = partition.groups[partition.group_of_row[row]]
-        block = partition.blocks[group["block"]]
-        if group["inside"] == 0:
-            partition.marked_groups[counts["marked_groups"]] = partition.group_of_row[row]
-            counts["marked_groups"] += 1
-            if block["inside"] == 0:
-                partition.marked_blocks[counts["marked_blocks"]] = group["block"]
-                counts["marked_blocks"] += 1
-                block["outside"] = block["vehicles"]
-            block["inside"] += 1
+        number = partition.group_of_row[row]
+        group = partition.groups[number]
+        partition.marked_groups[marked_groups] = number  # the next row overwrites it unless the group is new
+        marked_groups += group["inside"] == 0
         group["inside"] += 1
-        block["outside"] -= group["inside"] == group["rows"]
+    marked_blocks = 0
+    for number in partition.marked_groups[:marked_groups]:
+        group = partition.groups[number]
+        block = partition.blocks[group["block"]]
+        partition.marked_blocks[marked_blocks] = group["block"]
+        marked_blocks += block["inside"] == 0
+        block["inside"] += 1
+        block["only_inside"] += group["inside"] == group["rows"]
+    for number in partition.marked_blocks[:marked_blocks]:
+        block = partition.blocks[number]
+        block["outside"] = block["vehicles"] - block["only_inside"]
+        block["only_inside"] = 0
+    partition.counts[0]["marked_groups"] = marked_groups
+    partition.counts[0]["marked_blocks"] = marked_blocks
 
 
 @lean_kernel
@@ -89,6 +99,7 @@ def unmark(partition: Partition) -> None:
         partition.groups[number]["inside"] = 0
     for number in partition.marked_blocks[: counts["marked_blocks"]]:
         partition.blocks[number]["inside"] = 0
+        partition.blocks[number]["bit"] = 0
     counts["marked_groups"] = 0
     counts["marked_blocks"] = 0
 
@@ -106,22 +117,29 @@ def vehicles_in_cuts(partition: Partition) -> int:
     The other cells count both parts of a cut block alike, and this one does not. So at least one part of every cut
     block stays in the result. The rows must have been marked in the order of their vehicles.
     """
-    counts = partition.counts[0]
-    inside_all = 0
-    last_vehicle = -1
-    for number in partition.marked_groups[: counts["marked_groups"]]:
-        group = partition.groups[number]
-        if is_cut(partition.blocks[group["block"]]) and group["vehicle"] != last_vehicle:
-            inside_all += 1
-            last_vehicle = group["vehicle"]
     from_one_block = 0
-    from_all_blocks = inside_all  # either all the inner parts stay, or one of the outer ones does
-    for number in partition.marked_blocks[: counts["marked_blocks"]]:
+    fewest_outside = len(partition.groups)
+    for number in partition.marked_blocks[: partition.counts[0]["marked_blocks"]]:
         block = partition.blocks[number]
         if is_cut(block):
             from_one_block = max(from_one_block, min(block["inside"], block["outside"]))
-            from_all_blocks = min(from_all_blocks, block["outside"])
-    return max(from_one_block, from_all_blocks)
+            fewest_outside = min(fewest_outside, block["outside"])
+    if from_one_block == 0 or fewest_outside <= from_one_block:
+        return from_one_block
+    # Either all the inner parts stay, or one of the outer ones does.
+    return max(from_one_block, min(_vehicles_inside_cuts(partition), fewest_outside))
+
+
+@lean_kernel
+def _vehicles_inside_cuts(partition: Partition) -> int:
+    vehicles = 0
+    last_vehicle = -1
+    for number in partition.marked_groups[: partition.counts[0]["marked_groups"]]:
+        group = partition.groups[number]
+        is_new = (partition.blocks[group["block"]]["outside"] > 0) & (group["vehicle"] != last_vehicle)
+        vehicles += is_new
+        last_vehicle = group["vehicle"] if is_new else last_vehicle
+    return vehicles
 
 
 @lean_kernel
@@ -157,12 +175,11 @@ def _count_by_parts(partition: Partition, rows: int, cuts: int) -> None:
     last_vehicle = -1
     for number in partition.group_of_row[:rows]:
         group = partition.groups[number]
-        if group["vehicle"] != last_vehicle:
-            partition.by_parts[parts] += 1
-            parts = 0
-            last_vehicle = group["vehicle"]
-        block = partition.blocks[group["block"]]
-        bit = block["bit"] * (block["inside"] > 0)
+        is_new = group["vehicle"] != last_vehicle
+        last_vehicle = group["vehicle"]
+        partition.by_parts[parts] += is_new
+        parts *= not is_new
+        bit = partition.blocks[group["block"]]["bit"]
         parts |= bit * (group["inside"] < group["rows"]) | (bit << cuts) * (group["inside"] > 0)
     partition.by_parts[parts] += 1
 
@@ -171,6 +188,7 @@ def _count_by_parts(partition: Partition, rows: int, cuts: int) -> None:
 def split(partition: Partition, rows: Array) -> None:
     """Move the marked cell's rows out of each block that it cuts, into a new one. The marks stay as they are."""
     counts = partition.counts[0]
+    blocks_before, groups_before = counts["blocks"], counts["groups"]
     for number in partition.marked_blocks[: counts["marked_blocks"]]:
         block = partition.blocks[number]
         block["inner"] = number
@@ -178,6 +196,8 @@ def split(partition: Partition, rows: Array) -> None:
             block["inner"] = _add_block(partition, block["inside"], block["is_untracked"])
             block["vehicles"] = block["outside"]
             counts["fewest_vehicles"] = min(counts["fewest_vehicles"], block["inside"], block["outside"])
+    if counts["blocks"] == blocks_before:
+        return
     for number in partition.marked_groups[: counts["marked_groups"]]:
         group = partition.groups[number]
         inner_block = partition.blocks[group["block"]]["inner"]
@@ -187,8 +207,9 @@ def split(partition: Partition, rows: Array) -> None:
         else:
             group["rows"] -= group["inside"]
             group["inner"] = _add_group(partition, inner_block, group["vehicle"], group["inside"])
-    for row in rows:
-        partition.group_of_row[row] = partition.groups[partition.group_of_row[row]]["inner"]
+    if counts["groups"] > groups_before:
+        for row in rows:
+            partition.group_of_row[row] = partition.groups[partition.group_of_row[row]]["inner"]
 
 
 @lean_kernel

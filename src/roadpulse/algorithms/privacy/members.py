@@ -41,7 +41,7 @@ class Layout(NamedTuple):
             slots=int(by_slot[-1, 0]) + 1,
             cells=len(cells),
             slot_first=firsts(np.bincount(by_slot[:, 0])),
-            slot_cells=by_slot[:, 1].copy(),
+            slot_cells=by_slot[:, 1].astype(np.uint32),
             period_first=firsts(np.array([len(numbers) for numbers in by_period])),
             period_hours=np.array([hour for numbers in by_period for hour in numbers], np.int64),
         )
@@ -66,33 +66,52 @@ def list_members(packed: Array, layout: Layout, cell_of_bin: Array) -> Members:
     """Return the cells of a segment's sightings. `cell_of_bin` is room to work in, and holds -1 before and after."""
     own = distinct(packed)
     bins = np.empty(len(own), np.int64)
+    vehicle_of_row = np.empty(len(own), np.int64)
+    bin_cell_of_row, slot_of_row = np.empty(len(own), np.uint32), np.empty(len(own), np.uint32)
     sizes = np.zeros(layout.cells + len(own), np.int64)
+    slot_sizes = np.zeros(layout.slots, np.int64)
     count = layout.cells
-    for sighting in own:
-        number, slot = sighting // layout.slots % layout.bins, sighting % layout.slots
+    for row in range(len(own)):
+        vehicle_and_bin, slot = divmod(own[row], layout.slots)
+        vehicle_of_row[row], number = divmod(vehicle_and_bin, layout.bins)
         if cell_of_bin[number] < 0:
             cell_of_bin[number] = count
             bins[count - layout.cells] = number
             count += 1
+        bin_cell_of_row[row], slot_of_row[row] = cell_of_bin[number], slot
         sizes[cell_of_bin[number]] += 1
+        slot_sizes[slot] += 1
+    for slot in range(layout.slots):
         for place in range(layout.slot_first[slot], layout.slot_first[slot + 1]):
-            sizes[layout.slot_cells[place]] += 1
+            sizes[layout.slot_cells[place]] += slot_sizes[slot]
 
     first = np.zeros(count + 1, np.int64)
     for cell in range(count):
         first[cell + 1] = first[cell] + sizes[cell]
-        sizes[cell] = 0
-    vehicle_of_row = own // (layout.bins * layout.slots)
     rows = np.empty(first[-1], np.int64)
     members = Members(vehicle_of_row, first, rows, np.zeros(count, np.int64), bins[: count - layout.cells])
-    for row in range(len(own)):
-        number, slot = own[row] // layout.slots % layout.bins, own[row] % layout.slots
-        _add_row(members, sizes, cell_of_bin[number], row)
-        for place in range(layout.slot_first[slot], layout.slot_first[slot + 1]):
-            _add_row(members, sizes, layout.slot_cells[place], row)
+    _list_rows(members, layout, bin_cell_of_row, slot_of_row, first.copy())
     for number in members.bins:
         cell_of_bin[number] = -1
     return members
+
+
+@lean_kernel
+def _list_rows(members: Members, layout: Layout, bin_cell_of_row: Array, slot_of_row: Array, next_free: Array) -> None:
+    """Fill `rows` and `vehicles`."""
+    for row in range(len(slot_of_row)):
+        members.rows[next_free[bin_cell_of_row[row]]] = row
+        next_free[bin_cell_of_row[row]] += 1
+        for place in range(layout.slot_first[slot_of_row[row]], layout.slot_first[slot_of_row[row] + 1]):
+            members.rows[next_free[layout.slot_cells[place]]] = row
+            next_free[layout.slot_cells[place]] += 1
+    for cell in range(len(members.vehicles)):
+        vehicles = 0
+        last_vehicle = -1
+        for row in members.rows[members.first[cell] : members.first[cell + 1]]:
+            vehicles += members.vehicle_of_row[row] != last_vehicle
+            last_vehicle = members.vehicle_of_row[row]
+        members.vehicles[cell] = vehicles
 
 
 @kernel
@@ -101,22 +120,25 @@ def rows_of(members: Members, cell: int) -> Array:
     return members.rows[members.first[cell] : members.first[cell + 1]]
 
 
-@kernel
-def vehicles_beside_hours(members: Members, layout: Layout, cell: int, least: int) -> int:
-    """Return the vehicles of a named period outside its hours that have `least` or more; 0 for any other cell."""
-    if layout.period_first[cell] == layout.period_first[cell + 1]:
+@lean_kernel
+def vehicles_beside_hours(members: Members, layout: Layout, cell: int, least: int, is_in_hour: Array) -> int:
+    """Return the vehicles of a named period outside its hours that have `least` or more; 0 for any other cell.
+
+    `is_in_hour` is room for a flag on each row, and is all false before and after.
+    """
+    if cell >= layout.cells or layout.period_first[cell] == layout.period_first[cell + 1]:
         return 0
-    is_in_hour = np.zeros(len(members.vehicle_of_row), np.bool_)
     for hour in layout.period_hours[layout.period_first[cell] : layout.period_first[cell + 1]]:
         if members.vehicles[hour] >= least:
-            for row in rows_of(members, hour):
+            for row in members.rows[members.first[hour] : members.first[hour + 1]]:
                 is_in_hour[row] = True
     vehicles = 0
     last_vehicle = -1
-    for row in rows_of(members, cell):
+    for row in members.rows[members.first[cell] : members.first[cell + 1]]:
         if not is_in_hour[row] and members.vehicle_of_row[row] != last_vehicle:
             vehicles += 1
             last_vehicle = members.vehicle_of_row[row]
+        is_in_hour[row] = False
     return vehicles
 
 
@@ -130,12 +152,3 @@ def distinct(values: Array) -> Array:
             values[count] = value
             count += 1
     return values[:count]
-
-
-@lean_kernel
-def _add_row(members: Members, sizes: Array, cell: int, row: int) -> None:
-    place = members.first[cell] + sizes[cell]
-    vehicle_of_row = members.vehicle_of_row
-    members.vehicles[cell] += sizes[cell] == 0 or vehicle_of_row[members.rows[place - 1]] != vehicle_of_row[row]
-    members.rows[place] = row
-    sizes[cell] += 1

@@ -8,6 +8,7 @@ import pandas as pd
 
 from roadpulse.core.compiled import Array
 from roadpulse.core.holidays import holidays_of
+from roadpulse.core.numbering import numbered
 from roadpulse.core.periods import DAY_SLOTS, SLOT_MINUTES, weekend_of
 
 DAY_MINUTES = 1440
@@ -44,7 +45,7 @@ class Clock(NamedTuple):
         ('2024-03-05T07:00', 33)
         """
         # Converting between zones is slow, so each distinct minute is converted once.
-        minute_of_row, utc_minutes = pd.factorize(time_ms // MINUTE_MS)
+        minute_of_row, utc_minutes = numbered(time_ms // MINUTE_MS)
         local_times = _to_datetimes(utc_minutes).tz_localize("UTC").tz_convert(self.zone).tz_localize(None)
         local_minutes = _to_minutes(local_times)
         minutes_into_bin = local_minutes % self.bin_minutes
@@ -52,7 +53,7 @@ class Clock(NamedTuple):
             # Counting back in UTC keeps the two hours apart that share a name when the clocks go back.
             bin_start = utc_minutes - minutes_into_bin
         else:
-            bin_of_minute, local_starts = pd.factorize(local_minutes - minutes_into_bin)
+            bin_of_minute, local_starts = numbered(local_minutes - minutes_into_bin)
             take_earlier = np.ones(len(local_starts), bool)  # where the clock shows a time twice
             starts = _to_datetimes(local_starts).tz_localize(self.zone, take_earlier, nonexistent="shift_forward")
             bin_start = _to_minutes(starts)[bin_of_minute]

@@ -15,6 +15,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
@@ -167,7 +168,7 @@ def pass_fields(traversals: pa.RecordBatch, clock: Clock) -> dict[str, Array]:
     bin_start, slot = clock.bin_and_slot(enter_ms)
     return {
         "segment_id": numbers(traversals, "segment_id"),
-        "vehicle": text_hashes(logged_ids(traversals["vehicle_id"])),
+        "vehicle": _vehicle_hashes(traversals["vehicle_id"]),
         "mm": distance_mm,
         "ms": duration_ms,
         "bin": bin_start,
@@ -175,6 +176,12 @@ def pass_fields(traversals: pa.RecordBatch, clock: Clock) -> dict[str, Array]:
         "flags": is_whole * sums.WHOLE + is_dense * sums.DENSE,
         "leg_s": np.clip(np.rint(leg_s), 0, LONGEST_LEG_S),
     }
+
+
+def _vehicle_hashes(ids: pa.Array) -> Array:
+    """A vehicle's traversals come in long runs, so each run is hashed once."""
+    runs = pc.run_end_encode(ids)
+    return np.repeat(text_hashes(logged_ids(runs.values)), np.diff(runs.run_ends.to_numpy(), prepend=0))
 
 
 def _sum(bins: bool, options: MeasureOptions | None, running: RunningTotals, batches: Batches) -> Iterator[Tables]:

@@ -10,9 +10,9 @@ the bins here and the totals of `totals.py`.
 from typing import NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 
 from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
+from roadpulse.core.numbering import numbered
 
 # Distance and time are whole millimetres and milliseconds, which add up to the same in any order.
 PASS = np.dtype(
@@ -68,7 +68,7 @@ class SortedPasses(NamedTuple):
         ([5, 7, 7], [0, 1, 3])
         """
         # On records, `take` is about ten times as fast as `passes[order]`.
-        ordered = passes.take(np.argsort(sort_key(passes, "segment_id", "vehicle")))
+        ordered = passes.take(_order_of(passes))
         return cls(ordered, run_firsts(ordered["segment_id"]))
 
     def where(self, is_wanted: Array) -> Self:
@@ -77,11 +77,19 @@ class SortedPasses(NamedTuple):
         return type(self)(wanted, run_firsts(wanted["segment_id"]))
 
 
+def _order_of(passes: Array) -> Array:
+    """Sort by vehicle and then by segment. NumPy's stable sort of 16-bit numbers is a radix sort, and the fastest."""
+    vehicle, vehicles = numbered(passes["vehicle"], sort=True)
+    segment, segments = numbered(passes["segment_id"], sort=True)
+    by_vehicle = np.argsort(vehicle.astype(np.min_scalar_type(len(vehicles))), kind="stable")
+    return by_vehicle[np.argsort(segment.astype(np.min_scalar_type(len(segments)))[by_vehicle], kind="stable")]
+
+
 def sort_key(records: Array, *fields: str) -> Array:
     """Return one number for each record that sorts as these fields do, and is equal where they are."""
     if not len(records):
         return np.zeros(0, np.int64)
-    ranks, values = zip(*(pd.factorize(records[name], sort=True) for name in fields), strict=True)
+    ranks, values = zip(*(numbered(records[name], sort=True) for name in fields), strict=True)
     return np.ravel_multi_index(ranks, [len(distinct) for distinct in values])
 
 
@@ -103,7 +111,7 @@ def sum_bins(ordered: SortedPasses) -> Array:
         bins = sum_bins(SortedPasses.of(passes))
         3.6 * bins["mm"] / bins["ms"]  # the speed of each, in km/h
     """
-    bin_number, bins = pd.factorize(ordered.passes["bin"])
+    bin_number, bins = numbered(ordered.passes["bin"])
     return _sum_bins(ordered.passes, ordered.first, bin_number, len(bins))
 
 

@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from roadpulse.algorithms.privacy import blocks, moves
 from roadpulse.algorithms.privacy.blocks import MOST_CUTS, Partition
@@ -22,6 +21,7 @@ from roadpulse.algorithms.privacy.members import Layout, Members, list_members, 
 from roadpulse.algorithms.privacy.moves import Moves
 from roadpulse.core.arrays import firsts
 from roadpulse.core.compiled import Array, kernel, lean_kernel
+from roadpulse.core.numbering import numbered
 from roadpulse.core.periods import Cell
 
 LOWERED_BIN = np.dtype([("segment", "i8"), ("bin", "i8"), ("anonymity", "i8")])
@@ -59,8 +59,8 @@ def anonymity_of(sightings: Sightings, cells: Sequence[Cell]) -> Anonymity:
     ([[5]], [(0, 8, 1)])
     """
     # Sorted numbers make the result the same whatever the order of the rows, and whatever other segments there are.
-    vehicle, _ = pd.factorize(sightings.vehicle, sort=True)
-    bin_number, bins = pd.factorize(sightings.bin, sort=True)
+    vehicle, _ = numbered(sightings.vehicle, sort=True)
+    bin_number, bins = numbered(sightings.bin, sort=True)
     layout = Layout.of(cells, len(bins))
     packed = layout.pack(vehicle, bin_number, sightings.slot)[np.argsort(sightings.segment, kind="stable")]
     sizes = np.bincount(sightings.segment)

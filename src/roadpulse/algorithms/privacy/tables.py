@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from roadpulse.algorithms.privacy.anonymity import Anonymity, Sightings, anonymity_of
 from roadpulse.core.compiled import Array
+from roadpulse.core.numbering import numbered
 from roadpulse.core.periods import Cell
 from roadpulse.core.schemas import NO_CHANNEL, SCHEMAS, TEXT, TIME
 
@@ -20,7 +21,7 @@ def rate_passes(sightings: Array, sums: Array, cells: Sequence[Cell]) -> tuple[A
     Example:
         anonymity, lowered_bins = rate_passes(totals.sightings, sum_cells(totals, cells, 85), cells)
     """
-    segment, segment_ids = pd.factorize(sightings["segment_id"])
+    segment, segment_ids = numbered(sightings["segment_id"])
     found = anonymity_of(Sightings(segment, sightings["vehicle"], sightings["bin"], sightings["slot"]), cells)
     of_sums = found.of_cells[pd.Index(segment_ids).get_indexer(sums["segment_id"]), sums["key"]]
     return of_sums, bin_table(found, segment_ids, pa.repeat(pa.scalar(NO_CHANNEL, TEXT), len(segment_ids)))

@@ -13,9 +13,9 @@ back. So choosing among the bins that were chosen on several sets of days gives 
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from roadpulse.core.compiled import Array, kernel
+from roadpulse.core.numbering import numbered
 
 ENOUGH_VEHICLES = 50  # above this --min-vehicles, a cell may be withheld although it need not be
 SLOTS = 256
@@ -37,7 +37,7 @@ def size_bins(sightings: Array, first: Array) -> SizedBins:
 
     Segment k has the rows first[k] up to first[k + 1], in the order of their vehicles.
     """
-    bin_number, starts = pd.factorize(sightings["bin"], sort=True)
+    bin_number, starts = numbered(sightings["bin"], sort=True)
     return _size_bins(sightings, first, bin_number, len(starts))
 
 

@@ -1,12 +1,6 @@
-"""The stretches of road that cost the fleet the most delay.
+"""The stretches of road that cost the fleet the most delay. `stretches.py` grows them."""
 
-The segment with the most delay is a seed. It grows up and down its street for as long as the neighbours are slow too.
-Then the costliest segment that is left does the same, and so on.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Sequence
 
 import geopandas as gpd
 import numpy as np
@@ -14,9 +8,10 @@ import pandas as pd
 import shapely
 
 from roadpulse.algorithms.measures.formulas import LEAST_FREE_FLOW_PASSES, speed_kmh
-from roadpulse.algorithms.measures.roll_up import roll_up
+from roadpulse.algorithms.measures.roll_up import INDICES, roll_up
 from roadpulse.analysis.empty import too_few_vehicles, why_no_speeds, with_reason
-from roadpulse.analysis.naming import compass_point, street_name
+from roadpulse.analysis.naming import compass_point
+from roadpulse.analysis.stretches import Stretch, StretchFinder
 from roadpulse.analysis.study import Study
 from roadpulse.core.periods import DAY_SLOTS, HOUR_NAMES
 
@@ -25,18 +20,11 @@ COLUMNS = [
     "starts", "ends", "worst_hour", "peak_speed_kmh", "lon", "lat", "segment_ids", "geometry",
 ]  # fmt: skip
 SEEDS_A_STRETCH = 40  # small seeds may grow into large stretches, so many more are tried than are asked for
-LONGEST_M = 2500.0
-LINK_M = 40.0  # a stretch goes on over a segment this short even if that is not slow
-# A neighbour belongs to the stretch if it has these shares of the seed's excess travel time and of its passes.
-LEAST_SLOWNESS = 0.35
-LEAST_FLOW = 0.25
-SLOWEST_COUNTED = 1.0  # the most excess that counts: next to a crawl, merely slow is slow enough
 LEAST_DELAY_PER_PASS_S = 1.0  # a log cannot show less
 FLOWING_KMH = 90.0  # traffic that is this fast is not held up, however fast the quickest drive
 PEAK_RATIO = 1.25  # an hour is a peak only if it is this much slower than the stretch's better hours
 SLOTS_AN_HOUR = DAY_SLOTS // 24
-
-Segment = Any  # a row of `measures` with its segment's columns, as `itertuples` gives it
+HOURLY_COLUMNS = ["segment_id", "days", "period", "passes", "distance_m", "time_s", "delay_s", "dense_share", *INDICES]
 
 
 def bottlenecks(study: Study, days: str, period: str, count: int) -> gpd.GeoDataFrame:
@@ -44,16 +32,38 @@ def bottlenecks(study: Study, days: str, period: str, count: int) -> gpd.GeoData
 
     `peak_speed_kmh` is for the hours from `starts` to `ends`. The other figures are for the period.
     """
-    rows = study.measures(days, [period]).join(study.segments.drop(columns=["geometry", "node_ids"]), on="segment_id")
-    grown = _StretchFinder(rows).grow(SEEDS_A_STRETCH * count)
-    stretches = sorted(filter(_holds_traffic_up, grown), key=_delay_s, reverse=True)[:count]
+    return bottlenecks_by_days(study, [days], period, count)[days]
+
+
+def bottlenecks_by_days(study: Study, day_kinds: Sequence[str], period: str, count: int) -> dict[str, gpd.GeoDataFrame]:
+    """The same for each of several kinds of day, whose hours are read together."""
+    rows = {days: study.measures(days, [period]) for days in day_kinds}
+    stretches = {days: _worst_stretches(rows[days], study.segments, count) for days in day_kinds}
+    ids = {segment.segment_id for own in stretches.values() for stretch in own for segment in stretch}
+    hourly = study.public("measures", HOURLY_COLUMNS, days=day_kinds, period=HOUR_NAMES, segment_id=ids)
+    hourly_rows = hourly.sort_by("segment_id").to_pandas()
+    return {
+        days: _table(study, days, period, stretches[days], rows[days], hourly_rows[hourly_rows.days == days])
+        for days in day_kinds
+    }
+
+
+def _worst_stretches(rows: pd.DataFrame, segments: pd.DataFrame, count: int) -> list[Stretch]:
+    grown = StretchFinder(rows, segments).grow(SEEDS_A_STRETCH * count)
+    return sorted(filter(_holds_traffic_up, grown), key=_delay_s, reverse=True)[:count]
+
+
+def _table(
+    study: Study, days: str, period: str, stretches: list[Stretch], rows: pd.DataFrame, hourly_rows: pd.DataFrame
+) -> gpd.GeoDataFrame:
+    """A row for each stretch, from the measures of the period and from those of the hours."""
     if not stretches:
         return with_reason(gpd.GeoDataFrame(columns=COLUMNS, crs="EPSG:4326"), _why_none(study, days, period, rows))
-
     rank_of = {segment.segment_id: rank for rank, stretch in enumerate(stretches, 1) for segment in stretch}
-    hourly_rows = study.measures(days, HOUR_NAMES, segment_id=list(rank_of))
-    totals = roll_up(rows.assign(rank=rows.segment_id.map(rank_of)), ["rank", "period"])
-    hourly = roll_up(hourly_rows.assign(rank=hourly_rows.segment_id.map(rank_of)), ["rank", "period"])
+    totals, hourly = (
+        roll_up(own.assign(rank=own.segment_id.map(rank_of)).dropna(subset="rank"), ["rank", "period"])
+        for own in (rows, hourly_rows)
+    )
     is_in_period = np.isin(np.arange(24), [slot // SLOTS_AN_HOUR % 24 for slot in study.slots_of(days, period)])
     details = []
     for rank, stretch in enumerate(stretches, 1):
@@ -63,16 +73,16 @@ def bottlenecks(study: Study, days: str, period: str, count: int) -> gpd.GeoData
     return gpd.GeoDataFrame(table.astype({"rank": int})[COLUMNS], crs="EPSG:4326")
 
 
-def _delay_s(stretch: list[Segment]) -> float:
+def _delay_s(stretch: Stretch) -> float:
     return sum(segment.delay_s for segment in stretch)
 
 
-def _delay_per_pass_s(stretch: list[Segment]) -> float:
+def _delay_per_pass_s(stretch: Stretch) -> float:
     """Some passes cover only a part of a segment, so the delay is scaled to one drive over its whole length."""
     return sum(segment.delay_s * segment.length_m / segment.distance_m for segment in stretch if segment.distance_m)
 
 
-def _holds_traffic_up(stretch: list[Segment]) -> bool:
+def _holds_traffic_up(stretch: Stretch) -> bool:
     """Some delay follows from the mere scatter of speeds, since free flow is a percentile of them."""
     is_ever_slow = any(min(segment.speed_kmh, segment.p15_kmh) < FLOWING_KMH for segment in stretch)
     return is_ever_slow and _delay_per_pass_s(stretch) >= LEAST_DELAY_PER_PASS_S
@@ -94,65 +104,9 @@ def _why_none(study: Study, days: str, period: str, public: pd.DataFrame) -> str
     return "No road was slower than its free-flow speed."
 
 
-class _StretchFinder:
-    """Grows stretches, and gives each segment to at most one of them."""
-
-    def __init__(self, rows: pd.DataFrame) -> None:
-        costliest_first = rows[rows.delay_s >= 0].sort_values(["delay_s", "segment_id"], ascending=False)
-        self.segments: list[Segment] = list(costliest_first.itertuples())
-        self.starting_at: dict[int, list[Segment]] = defaultdict(list)
-        self.ending_at: dict[int, list[Segment]] = defaultdict(list)
-        for segment in self.segments:
-            self.starting_at[segment.from_node].append(segment)
-            self.ending_at[segment.to_node].append(segment)
-        self.taken: set[int] = set()
-
-    def grow(self, seeds: int) -> Iterator[list[Segment]]:
-        """A stretch, in driving order, from each of that many costliest segments that is not part of one yet."""
-        for seed in self.segments[:seeds]:
-            if seed.delay_s > 0 and seed.segment_id not in self.taken:
-                self.taken.add(seed.segment_id)
-                upstream = self._follow(seed, seed.length_m, is_upstream=True)
-                stretch = [*reversed(upstream), seed]
-                yield stretch + self._follow(seed, sum(segment.length_m for segment in stretch), is_upstream=False)
-
-    def _follow(self, seed: Segment, length_m: float, *, is_upstream: bool) -> list[Segment]:
-        """Take the segments on one side of the seed, up to the last one that is slow."""
-        least_index = 1 + LEAST_SLOWNESS * min(seed.travel_time_index - 1, SLOWEST_COUNTED)
-        chain = [seed]
-        slow_part: list[Segment] = []
-        while length_m < LONGEST_M:
-            segment = max(self._neighbours(chain, is_upstream), key=lambda other: other.passes, default=None)
-            if segment is None or segment.passes < LEAST_FLOW * seed.passes:
-                break
-            if segment.travel_time_index < least_index and segment.length_m > LINK_M:
-                break
-            chain.append(segment)
-            length_m += segment.length_m
-            if segment.travel_time_index >= least_index:
-                slow_part = chain[1:]
-        self.taken.update(segment.segment_id for segment in slow_part)
-        return slow_part
-
-    def _neighbours(self, chain: list[Segment], is_upstream: bool) -> list[Segment]:
-        """The free segments of the same street that extend the chain without turning back into it."""
-        if is_upstream:
-            passed = {segment.to_node for segment in chain}
-            onward = [other for other in self.ending_at[chain[-1].from_node] if other.from_node not in passed]
-        else:
-            passed = {segment.from_node for segment in chain}
-            onward = [other for other in self.starting_at[chain[-1].to_node] if other.to_node not in passed]
-        street = _street(chain[0])
-        return [other for other in onward if _street(other) == street and other.segment_id not in self.taken]
-
-
-def _street(segment: Segment) -> str:
-    return street_name(segment.name, segment.road_class)
-
-
-def _describe(study: Study, stretch: list[Segment]) -> dict[str, object]:
+def _describe(study: Study, stretch: Stretch) -> dict[str, object]:
     ids = [segment.segment_id for segment in stretch]
-    street = _street(stretch[0])
+    street = stretch[0].street
     line = shapely.linestrings(shapely.get_coordinates(study.segments.geometry[ids]))
     name = f"{street} {compass_point(line)}bound"
     for word, node in (("from", stretch[0].from_node), ("to", stretch[-1].to_node)):

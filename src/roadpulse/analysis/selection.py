@@ -11,7 +11,6 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 from typing_extensions import override
 
 from roadpulse.algorithms.places import STOP_COLUMNS, places_among
@@ -20,7 +19,7 @@ from roadpulse.analysis.empty import reason_of, with_reason
 from roadpulse.analysis.measuring import BINS, MEASURES, PartMeasurer
 from roadpulse.analysis.readings import channel_measures
 from roadpulse.analysis.spill import Spill
-from roadpulse.analysis.study import Study
+from roadpulse.analysis.study import Study, only_wanted
 from roadpulse.core.dates import DateList, Dates, parse_date_list
 from roadpulse.core.errors import StoreError
 from roadpulse.core.schemas import TIMED_BY
@@ -82,11 +81,11 @@ class PartStudy(Study):
         schema, wanted = self.schema(table, columns), self.narrowed(table, wanted)
         # A bin lies within one date, so without a column the stored bins are the part's own.
         if table in MEASURES or (table in BINS and self.division.column):
-            batches = _only(self._tables.scan(table, self._part), wanted)
+            batches = only_wanted(self._tables.scan(table, self._part), wanted)
         elif table == "places":
-            batches = _only(self._places().to_batches(), wanted)
+            batches = only_wanted(self._places().to_batches(), wanted)
         elif table == "channel_measures":
-            batches = _only(channel_measures(self).to_batches(), wanted)
+            batches = only_wanted(channel_measures(self).to_batches(), wanted)
         elif table in TIMED_BY:
             names = list(dict.fromkeys([*schema.names, TIMED_BY[table]]))
             stored = self.store.tables.scan_days(table, utc_days(self, [self.dates]), names, **wanted)
@@ -98,13 +97,6 @@ class PartStudy(Study):
     def _places(self) -> pa.Table:
         stops = self.read("stops", STOP_COLUMNS, kind=STOP_KINDS)
         return places_among(stops, self.store.tables.read_small("segments", ["name", "geometry"]))
-
-
-def _only(batches: Iterator[pa.RecordBatch], wanted: dict[str, WantedValues]) -> Iterator[pa.RecordBatch]:
-    for batch in batches:
-        for name, values in wanted.items():
-            batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), batch[name].type)))  # noqa: PLW2901
-        yield batch
 
 
 class Parts(NamedTuple):

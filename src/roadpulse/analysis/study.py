@@ -1,7 +1,7 @@
 """A store as an analyst may see it: its last finished result, without the cells that too few vehicles drove."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from copy import copy
 from dataclasses import replace
@@ -14,6 +14,7 @@ import geopandas as gpd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from roadpulse.algorithms.roads.loading import load_roads
@@ -30,6 +31,7 @@ from roadpulse.core.settings import Settings
 from roadpulse.core.stages import MEASURE, PIVOT, ROADS, ROUTE
 from roadpulse.core.values import did_you_mean
 from roadpulse.readers.zones import AreaSource, read_area
+from roadpulse.spark.batches import rebatch
 from roadpulse.storage.base import Store, WantedValues
 from roadpulse.storage.manifest import Manifest
 from roadpulse.storage.opening import open_store
@@ -44,11 +46,23 @@ class Area(NamedTuple):
     segment_ids: frozenset[int]
 
 
+class _HeldPeriod(NamedTuple):
+    """The rows that `measures` has for one period, in an area or on the whole map."""
+
+    period: str
+    area: Area | None
+    rows: pa.Table
+
+    def has(self, area: Area | None, wanted: dict[str, WantedValues]) -> bool:
+        return area is self.area and list(wanted.get("period", ())) == [self.period]
+
+
 class Study:
     """What every question reads: the measures, the map, and the settings that they were made with."""
 
     is_part = False  # see `selection.py`
     area: Area | None = None
+    _held: _HeldPeriod | None = None
 
     def __init__(self, store: Store, manifest: Manifest, settings: Settings) -> None:
         self.store = store
@@ -108,7 +122,24 @@ class Study:
 
     def read(self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues) -> pa.Table:
         """What `scan` gives, as one table in memory."""
-        return pa.Table.from_batches(self.scan(table, columns, **wanted), self.schema(table, columns))
+        schema = self.schema(table, columns)
+        if table == "measures" and self._held and self._held.has(self.area, wanted):
+            batches = only_wanted(self._held.rows.to_batches(), wanted)
+            return pa.Table.from_batches((batch.select(schema.names) for batch in batches), schema)
+        return pa.Table.from_batches(self.scan(table, columns, **wanted), schema)
+
+    def pieces(self, table: str, columns: Sequence[str] | None = None, **wanted: WantedValues) -> Iterator[pa.Table]:
+        """What `scan` gives, in tables of a handy size. There is at least one, which may be empty."""
+        yield self.schema(table, columns).empty_table()
+        for batch in rebatch(self.scan(table, columns, **wanted), last_cut=len):
+            yield pa.table(batch)
+        pa.default_memory_pool().release_unused()  # Arrow would keep what it read ahead into, which NumPy cannot use
+
+    def holding(self, period: str, rows: pa.Table) -> Self:
+        """The same study, which takes that period's measures from these rows. A scan would decode every period."""
+        study = copy(self)
+        study._held = _HeldPeriod(period, self.area, rows)
+        return study
 
     def unrestricted(self) -> Self:
         """The same study with nothing withheld. It serves to tell why an answer is empty."""
@@ -180,6 +211,14 @@ class Study:
         """With each segment's name and line."""
         about = self.segments[["name", "road_class", "length_m", "geometry"]].reset_index()
         return about.merge(rows, on="segment_id")
+
+
+def only_wanted(batches: Iterable[pa.RecordBatch], wanted: dict[str, WantedValues]) -> Iterator[pa.RecordBatch]:
+    """Yield the rows in which each named column has one of the wanted values."""
+    for batch in batches:
+        for name, values in wanted.items():
+            batch = batch.filter(pc.is_in(batch[name], pa.array(list(values), batch[name].type)))  # noqa: PLW2901
+        yield batch
 
 
 def _warn(message: str) -> None:

@@ -1,6 +1,6 @@
 """Make the model of travel times from a store, and ask it a question."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ import pyarrow as pa
 from roadpulse.algorithms.travel.calibration import Calibration
 from roadpulse.algorithms.travel.model import TravelModel
 from roadpulse.analysis.empty import why_no_speeds, with_reason
-from roadpulse.analysis.grid import Grid
+from roadpulse.analysis.grid import cell_numbers
 from roadpulse.analysis.privacy import anonymities, privacy_columns
 from roadpulse.analysis.selection import Selection, ask
 from roadpulse.analysis.study import Study
@@ -66,22 +66,36 @@ def ask_model(
 def speed_arrays(study: Study) -> dict[str, Array]:
     """The arrays of `core.speeds_file`. They hold the withheld cells too, with the anonymity that tells them."""
     columns = ["segment_id", "days", "period", "speed_kmh", "passes", *privacy_columns("measures")]
-    return as_speed_arrays(study.read("measures", columns, period=PERIODS))
+    return _speed_arrays_of(study.pieces("measures", columns, period=PERIODS))
 
 
 def as_speed_arrays(rows: pa.Table) -> dict[str, Array]:
-    """The same, of some rows of `measures`."""
-    grid = Grid(np.sort(rows["segment_id"].unique()), CELLS)
-    positions = grid.positions(rows)
+    """The same, of some rows of `measures` for the hours and the whole day."""
+    return _speed_arrays_of([rows])
+
+
+def _speed_arrays_of(pieces: Iterable[pa.Table]) -> dict[str, Array]:
+    narrow_pieces = list(map(_narrowed, pieces))
+    ids = np.unique(np.concatenate([pd.unique(piece["segment_id"]) for piece in narrow_pieces]))
+    arrays = {
+        name: np.full((len(ids), len(CELLS)), empty, narrow_pieces[0][name].dtype)
+        for name, empty in {"speed": NO_SPEED, "passes": 0, "vehicles": 0, "anonymity": 0}.items()
+    }
+    for piece in narrow_pieces:
+        places = np.searchsorted(ids, piece["segment_id"]) * len(CELLS) + piece["cell"]
+        for name, array in arrays.items():
+            array.put(places, piece[name])
+    return {"segment_id": ids} | arrays
+
+
+def _narrowed(rows: pa.Table) -> dict[str, Array]:
+    """The columns in the file's own types, which take a third of the memory."""
     steps = np.rint(SPEED_STEPS_PER_KMH * rows["speed_kmh"].to_numpy()).clip(0, NO_SPEED - 1)
-    speed = np.nan_to_num(steps, nan=NO_SPEED).astype(np.uint16)
-    passes = rows["passes"].to_numpy().astype(np.uint32)
-    vehicles = rows["vehicles"].to_numpy().clip(0, MOST_VEHICLES).astype(np.uint16)
-    anonymity = anonymities(rows).to_numpy().clip(0, MOST_VEHICLES).astype(np.uint16)
     return {
-        "segment_id": grid.ids,
-        "speed": grid.filled(positions, speed, NO_SPEED).T,
-        "passes": grid.filled(positions, passes, 0).T,
-        "vehicles": grid.filled(positions, vehicles, 0).T,
-        "anonymity": grid.filled(positions, anonymity, 0).T,
+        "segment_id": rows["segment_id"].to_numpy(),
+        "cell": cell_numbers(rows, CELLS).astype(np.uint8),
+        "speed": np.nan_to_num(steps, nan=NO_SPEED).astype(np.uint16),
+        "passes": rows["passes"].to_numpy().astype(np.uint32),
+        "vehicles": rows["vehicles"].to_numpy().clip(0, MOST_VEHICLES).astype(np.uint16),
+        "anonymity": anonymities(rows).to_numpy().clip(0, MOST_VEHICLES).astype(np.uint16),
     }

@@ -1,6 +1,7 @@
 """Everything that the page's script shows. The script computes no measure itself; `page/types.d.ts` mirrors this."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from roadpulse.algorithms.measures.formulas import speed_kmh
-from roadpulse.analysis.bottlenecks import bottlenecks
+from roadpulse.analysis.bottlenecks import bottlenecks_by_days
 from roadpulse.analysis.coverage import coverage
 from roadpulse.analysis.empty import reason_of, why_no_speeds
 from roadpulse.analysis.junction_map import JunctionMap
@@ -24,6 +25,7 @@ from roadpulse.publish.page_encoding import SPEED_OF_CODE, narrowed
 from roadpulse.publish.page_measures import Channel, RoadMeasures
 from roadpulse.publish.page_quality import TroubleSpot, trouble_spots
 from roadpulse.publish.page_roads import DIRECTIONS, road_arrays
+from roadpulse.publish.page_rows import PageRows
 from roadpulse.publish.page_streets import Street, find_streets
 from roadpulse.storage.versions import Withheld
 
@@ -96,14 +98,24 @@ class PageValues:
 
 def page_data(study: Study) -> tuple[PageValues, dict[str, Array]]:
     """The page's plain values and its arrays."""
-    settings, measures = study.settings, RoadMeasures(study)
+    shown, withheld, whole_days = PageRows.of(study)
+    measures = RoadMeasures(study, shown)
+    del shown  # which is as large as the measures' arrays
+    with ThreadPoolExecutor(1) as thread:
+        lines = thread.submit(road_arrays, measures.roads)
+        values, arrays = _all_but_roads(study.holding(WHOLE_DAY, whole_days), measures, withheld)
+        return values, lines.result() | arrays
+
+
+def _all_but_roads(study: Study, measures: RoadMeasures, withheld: Withheld) -> tuple[PageValues, dict[str, Array]]:
+    settings = study.settings
     roads, day_kinds, cells = measures.roads, measures.day_kinds, _cell_totals(measures)
     published_roads = int(roads.is_published.sum())
 
     streets, groups, street_numbers = find_streets(roads, study.map_file)
     stretches = {}
-    for days in day_kinds:
-        stretches[days], stretch_roads = _list_bottlenecks(study, days, roads, first_group=len(groups))
+    for days, found in bottlenecks_by_days(study, day_kinds, WHOLE_DAY, LISTED).items():
+        stretches[days], stretch_roads = _list_bottlenecks(found, roads, first_group=len(groups))
         groups += stretch_roads
     junction_map = JunctionMap.of(study.segments)
     squares, densities = density_arrays(roads[:published_roads], measures.distance_m)
@@ -116,7 +128,7 @@ def page_data(study: Study) -> tuple[PageValues, dict[str, Array]]:
         units=settings.units,
         basemap=settings.basemap,
         min_vehicles=settings.min_vehicles,
-        withheld=measures.withheld,
+        withheld=withheld,
         why_empty=None if published_roads else why_no_speeds(study, ALL_DAYS, [WHOLE_DAY]),
         day_kinds=day_kinds,
         cells=cells,
@@ -137,7 +149,6 @@ def page_data(study: Study) -> tuple[PageValues, dict[str, Array]]:
         "speed_of_code": SPEED_OF_CODE,
         "class_numbers": narrowed(class_numbers),
         "street_numbers": street_numbers,
-        **road_arrays(roads),
         **measures.arrays(),
         **measures.group_arrays(groups),
         **page_measures.whole_day_arrays(study, measures.grid.ids, day_kinds),
@@ -182,9 +193,8 @@ def _cell_totals(measures: RoadMeasures) -> list[CellTotals]:
     ]
 
 
-def _list_bottlenecks(study: Study, days: str, roads: pd.DataFrame, first_group: int) -> tuple[Listing, list[Array]]:
+def _list_bottlenecks(found: pd.DataFrame, roads: pd.DataFrame, first_group: int) -> tuple[Listing, list[Array]]:
     """The bottlenecks over all hours, and the road numbers of each, as groups that are numbered from `first_group`."""
-    found = bottlenecks(study, days, WHOLE_DAY, LISTED)
     groups = [roads.index.get_indexer(ids) for ids in found.segment_ids]
     rows = found.assign(roads=[group.tolist() for group in groups], group=first_group + np.arange(len(found)))
     return Listing(_records(rows[BOTTLENECK_COLUMNS]), reason_of(found)), groups

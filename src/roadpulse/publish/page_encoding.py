@@ -1,8 +1,8 @@
 """How numbers are packed into the page. `page/unpack.js` and `page/measures.js` read them back."""
 
 import base64
-import gzip
 import json
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +16,7 @@ from roadpulse.core.compiled import Array
 NOT_SHOWN, NOT_TIMED, FIRST_SPEED = range(3)
 # The other figures are whole numbers, with this one for "not known".
 UNKNOWN = 0xFFFF
+GZIP_WINDOW_BITS = 16 + zlib.MAX_WBITS  # the 16 asks zlib for the gzip format
 
 # The page shows whole km/h and whole mph. Between two of these edges neither changes, so the middle of that range can
 # stand for every speed in it. A code is exact in both units, and packs far better than the speed itself.
@@ -59,11 +60,16 @@ def bundle(values: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     text = json.dumps({"values": values, "arrays": listing}, separators=(",", ":"), allow_nan=False).encode()
     parts = [len(text).to_bytes(4, "little"), text]
     for array in arrays.values():
-        little_endian = np.ravel(array).astype(array.dtype.newbyteorder("<"))
+        little_endian = np.ravel(array).astype(array.dtype.newbyteorder("<"), copy=False)
         parts.append(little_endian.view(np.uint8).reshape(-1, array.itemsize).T.tobytes())
     return b"".join(parts)
 
 
-def compressed_text(content: bytes) -> str:
-    """The content gzipped, in base 64, which cannot end the element that holds it whatever a street is called."""
-    return base64.b64encode(gzip.compress(content, compresslevel=5, mtime=0)).decode()
+def compressed_text(content: bytes, *, runs_only: bool = False) -> str:
+    """The content gzipped, in base 64, which cannot end the element that holds it whatever a street is called.
+
+    With `runs_only` it looks only for runs of one byte. On measures that is three times as fast, and packs as well.
+    """
+    strategy = zlib.Z_RLE if runs_only else zlib.Z_DEFAULT_STRATEGY
+    compressor = zlib.compressobj(level=5, wbits=GZIP_WINDOW_BITS, strategy=strategy)
+    return base64.b64encode(compressor.compress(content) + compressor.flush()).decode()

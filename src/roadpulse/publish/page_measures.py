@@ -1,25 +1,23 @@
 """The page's measures as arrays of cells by roads. A withheld cell looks like one that nobody drove."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from roadpulse.algorithms.measures.formulas import speed_kmh
-from roadpulse.analysis.grid import Grid, Positions
-from roadpulse.analysis.privacy import is_public, privacy_columns, public_columns
+from roadpulse.analysis.grid import Grid
 from roadpulse.analysis.study import Study
 from roadpulse.core.compiled import Array
-from roadpulse.core.periods import ALL_DAYS, DAY_KINDS, HOUR_NAMES, WHOLE_DAY
+from roadpulse.core.periods import ALL_DAYS, DAY_KINDS, WHOLE_DAY
 from roadpulse.core.stages import MEASURE
 from roadpulse.publish.page_encoding import FIRST_SPEED, NOT_SHOWN, UNKNOWN, narrowed, speed_codes, whole_numbers
 from roadpulse.publish.page_roads import choose_roads
-from roadpulse.storage.versions import Withheld
 
 KEYS = ["segment_id", "days", "period"]
-COLUMNS = [*KEYS, *privacy_columns("measures"), "passes", "distance_m", "time_s", "speed_kmh", "travel_time_index"]
 WHOLE_DAY_SPEEDS = ["low_kmh", "high_kmh", "p15_kmh", "p85_kmh", "free_flow_kmh"]
 MOST_CHANNELS = 8
 
@@ -37,37 +35,38 @@ class Channel:
 class RoadMeasures:
     """The roads of the page, the measures of those that have a speed, and their sums over groups of roads."""
 
-    def __init__(self, study: Study) -> None:
-        # This table is by far the largest thing that the page reads, so it is neither copied nor kept.
-        rows = study.read("measures", COLUMNS)
-        is_shown = is_public(rows, study.settings.min_vehicles).to_numpy()
-        rows = public_columns(rows, study.settings.min_vehicles)
-        has_speed = is_shown & rows["speed_kmh"].is_valid().to_numpy()
-        published_ids = pc.unique(rows["segment_id"].filter(has_speed)).to_numpy()
-        self.roads = choose_roads(study.segments, published_ids)
+    def __init__(self, study: Study, shown: Sequence[Array]) -> None:
+        """`shown` holds arrays of SHOWN records."""
 
+        def timed(field: str) -> Array:
+            """The distinct values among the rows that have a speed."""
+            return np.unique(np.concatenate([pd.unique(rows[field][rows["speed"] >= FIRST_SPEED]) for rows in shown]))
+
+        self.roads = choose_roads(study.segments, timed("segment_id"))
         # With speeds on one kind of day alone, there is nothing to choose between.
-        has_every_kind = len(pc.unique(rows["days"].filter(has_speed))) == len(DAY_KINDS)
+        has_every_kind = len({study.cells[number].days for number in timed("cell")}) == len(DAY_KINDS)
         self.day_kinds = list(DAY_KINDS) if has_every_kind else [ALL_DAYS]
         self.cells = [cell for cell in study.cells if cell.days in self.day_kinds]
-        shown_ids = self.roads.index[self.roads.is_published].to_numpy()
-        grid = self.grid = Grid(shown_ids, [(cell.days, cell.period) for cell in self.cells])
+        shown_ids = self.roads.index[self.roads.is_published]
+        self.grid = Grid(shown_ids.to_numpy(), [(cell.days, cell.period) for cell in self.cells])
 
-        def public(column: str) -> Array:
-            return rows[column].to_numpy()[is_shown]
+        shape = len(self.cells), len(shown_ids)
+        self.speeds = np.full(shape, NOT_SHOWN, np.uint16)
+        self.index_tenths = np.full(shape, UNKNOWN, np.uint16)
+        self.passes = np.zeros(shape, np.min_scalar_type(max(rows["passes"].max(initial=0) for rows in shown)))
+        self.distance_m, self.time_s = np.zeros(shape), np.zeros(shape)
+        for rows in shown:
+            self._fill(rows, shown_ids.get_indexer(rows["segment_id"]))
 
-        every_position = grid.positions(rows)
-        positions = Positions(every_position.cell[is_shown], every_position.segment[is_shown])
-        self.speeds = grid.filled(positions, speed_codes(public("speed_kmh")), NOT_SHOWN)
-        self.index_tenths = grid.filled(positions, whole_numbers(10 * public("travel_time_index")), UNKNOWN)
-        self.passes = grid.filled(positions, narrowed(public("passes")), 0)
-        self.distance_m = grid.filled(positions, public("distance_m"), 0)
-        self.time_s = grid.filled(positions, public("time_s"), 0)
-        self.has_speed = self.speeds >= FIRST_SPEED
-
-        hours = [grid.cells.index((ALL_DAYS, hour)) for hour in HOUR_NAMES]
-        is_hour = np.isin(every_position.cell, hours)
-        self.withheld = Withheld(study.settings.min_vehicles, int(is_hour.sum()), int((is_hour & ~is_shown).sum()))
+    def _fill(self, rows: Array, road: Array) -> None:
+        is_on_page = (road >= 0) & (rows["cell"] < len(self.cells))  # the cells of all days come first
+        rows = rows.compress(is_on_page)
+        places = np.ravel_multi_index((rows["cell"], road[is_on_page]), self.speeds.shape)
+        self.speeds.put(places, rows["speed"])
+        self.index_tenths.put(places, rows["index_tenths"])
+        self.passes.put(places, rows["passes"])
+        self.distance_m.put(places, rows["distance_m"])
+        self.time_s.put(places, rows["time_s"])
 
     def arrays(self) -> dict[str, Array]:
         """The speed, the travel time index in tenths, and the passes, in every cell."""
@@ -80,12 +79,12 @@ class RoadMeasures:
         all_members = csr_array((np.ones(len(road)), (group, road)), (len(groups), len(self.roads)))
         members, lengths_m = all_members[:, : len(self.grid.ids)], self.roads.length_m.to_numpy()
 
-        def summed(values: Array) -> Array:
+        def summed(values: Iterable[Array]) -> Array:
             return np.array([members @ in_one_cell for in_one_cell in values])
 
         distance_m, time_s = summed(self.distance_m), summed(self.time_s)
         speeds = speed_codes(speed_kmh(distance_m, np.where(time_s > 0, time_s, np.nan)))
-        measured_m = summed(self.has_speed * lengths_m[: len(self.grid.ids)])
+        measured_m = summed((codes >= FIRST_SPEED) * lengths_m[: len(codes)] for codes in self.speeds)
         return {
             "group_speeds": np.where(summed(self.passes) > 0, speeds, NOT_SHOWN).astype(np.uint16),
             "group_percents": np.rint(100 * measured_m / (all_members @ lengths_m)).astype(np.uint8),

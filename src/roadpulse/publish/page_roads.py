@@ -40,7 +40,9 @@ def choose_roads(segments: pd.DataFrame, published_ids: Array) -> pd.DataFrame:
 
 def road_arrays(roads: pd.DataFrame) -> dict[str, Array]:
     """The id, direction, length and line of each road."""
-    lines = shapely.simplify(np.asarray(roads.geometry), SIMPLIFY_DEGREES)
+    lines = np.array(roads.geometry)
+    has_bends = shapely.get_num_coordinates(lines) > 2
+    lines[has_bends] = shapely.simplify(lines[has_bends], SIMPLIFY_DEGREES)
     return {
         "segment_ids": roads.index.to_numpy(np.uint64),
         "directions": roads.direction.to_numpy(np.uint8),

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -106,7 +107,8 @@ def _read_names(map_file: Path, way_ids: set[int]) -> dict[int, _WayNames]:
         if way.id not in way_ids:
             continue
         numbers = [spelling_of(number) for number in _split(way.tags.get("ref", ""))]
-        others = (_split(value) for key, value in way.tags if key != "ref" and NAME_KEY.fullmatch(key))
+        tags = islice(way.tags, len(way.tags))  # at their end osmium throws in C++, which takes longer than all else
+        others = (_split(value) for key, value in tags if key != "ref" and NAME_KEY.fullmatch(key))
         names[way.id] = _WayNames(way.tags.get("name"), numbers, set(numbers).union(*others))
     return names
 

@@ -21,6 +21,7 @@ from roadpulse.publish.summary import ExportSummary, RunRecord, summarise
 from roadpulse.storage.versions import PageSettings, Withheld
 
 PAGE_FILES = files(__package__) / "page"
+MOSTLY_MEASURES_BYTES = 20_000_000  # in a smaller page the names and the lines weigh more, and need a full search
 
 
 def page_settings(settings: Settings) -> PageSettings:
@@ -33,6 +34,7 @@ def draw_report(study: Study) -> tuple[str, Withheld]:
     values, arrays = page_data(study)
     withheld = replace(values.withheld, why_empty=values.why_empty)
     summary = summarise(study.manifest, RunRecord())
+    content = bundle(asdict(values), arrays)
     tiles = urlsplit(study.settings.basemap)
     html = jinja2.Template((PAGE_FILES / "report.html").read_text("utf-8"), autoescape=True).render(
         values=values,
@@ -44,7 +46,7 @@ def draw_report(study: Study) -> tuple[str, Withheld]:
         style=(PAGE_FILES / "report.css").read_text("utf-8"),
         import_map={"imports": modules("page")},
         library=library(),
-        data=compressed_text(bundle(asdict(values), arrays)),
+        data=compressed_text(content, runs_only=len(content) > MOSTLY_MEASURES_BYTES),
     )
     return html, withheld
 

@@ -3,6 +3,7 @@
 import hashlib
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -24,11 +25,12 @@ def add_version(study: Study) -> None:
     A server has its own --min-vehicles, so it calibrates the travel times itself, on the trips stored with the speeds.
     """
     manifest = study.manifest
-    html, withheld = draw_report(study)
-    with tempfile.TemporaryDirectory(dir=cache_folder("files")) as folder:
+    with tempfile.TemporaryDirectory(dir=cache_folder("files")) as folder, ThreadPoolExecutor(1) as thread:
         speeds, page = Path(folder, "speeds.arrow"), Path(folder, "page.html")
-        save_arrays(speeds, speed_arrays(study) | sample_trips(study).as_arrays())
+        saving = thread.submit(_save_speeds, study, speeds)
+        html, withheld = draw_report(study)
         page.write_text(html, encoding="utf-8")
+        saving.result()
         speeds_file = _put_by_content(study.store, speeds)
         page_file = _put_by_content(study.store, page)
     roads = manifest.require(ROADS)
@@ -48,6 +50,11 @@ def add_version(study: Study) -> None:
         withheld=withheld,
     )
     manifest.history.add(version)
+
+
+def _save_speeds(study: Study, file: Path) -> None:
+    trips = sample_trips(study)  # first, so that the page has read the measures by the time that they are read here
+    save_arrays(file, speed_arrays(study) | trips.as_arrays())
 
 
 def roll_back(store: Store, number: int | None) -> Version:

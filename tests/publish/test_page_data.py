@@ -1,5 +1,7 @@
 """What goes into the page, without a browser."""
 
+import base64
+import gzip
 from dataclasses import replace
 from datetime import date
 
@@ -12,15 +14,17 @@ import shapely
 import roadpulse
 from roadpulse.analysis.coverage import coverage
 from roadpulse.analysis.study import open_study
+from roadpulse.analysis.travel import speed_arrays
 from roadpulse.core.dates import ALL_DATES, parse_date_list
 from roadpulse.core.days import day_of
 from roadpulse.core.settings import Settings
 from roadpulse.publish.page_data import page_data
 from roadpulse.publish.page_density import density_arrays
-from roadpulse.publish.page_encoding import FIRST_SPEED, SPEED_OF_CODE, speed_codes
+from roadpulse.publish.page_encoding import FIRST_SPEED, SPEED_OF_CODE, compressed_text, speed_codes
 from roadpulse.publish.page_quality import row_shares
 from roadpulse.publish.page_streets import find_streets
 from roadpulse.publish.page_times import describe_hours
+from roadpulse.spark import batches
 
 from builders import Sketch
 
@@ -41,13 +45,13 @@ def test_a_speeds_code_rounds_as_the_speed_does(km_each):
 
 def test_the_page_is_the_same_whether_a_withheld_cell_was_driven_or_not(study, monkeypatch):
     values, arrays = page_data(study)
-    read = study.read
+    scan = study.scan
 
     def without_lone_vehicles(table, *arguments, **wanted):
-        rows = read(table, *arguments, **wanted)
-        return rows.filter(pc.field("vehicles") >= 3) if table.endswith("measures") else rows
+        for rows in scan(table, *arguments, **wanted):
+            yield rows.filter(pc.field("vehicles") >= 3) if table.endswith("measures") else rows
 
-    monkeypatch.setattr(study, "read", without_lone_vehicles)
+    monkeypatch.setattr(study, "scan", without_lone_vehicles)
     other_values, other_arrays = page_data(study)
     assert (values.withheld.withheld_cells, other_values.withheld.withheld_cells) == (6, 0)
     assert replace(values, withheld=None) == replace(other_values, withheld=None)
@@ -56,6 +60,34 @@ def test_the_page_is_the_same_whether_a_withheld_cell_was_driven_or_not(study, m
     noon = [(cell.days, cell.period) for cell in values.cells].index(("all", "h12"))
     assert (values.cells[noon].distance_m, values.cells[noon].speed_kmh) == (0, None)
     assert (arrays["densities"][noon].any(), (arrays["group_speeds"][noon] >= FIRST_SPEED).any()) == (False, False)
+
+
+def test_the_page_and_the_speeds_are_the_same_however_the_rows_are_cut(study, monkeypatch):
+    (values, arrays), speeds = page_data(study), speed_arrays(study)
+    scan = study.scan
+
+    def in_small_batches(*arguments, **wanted):
+        return (rows[first : first + 7] for rows in scan(*arguments, **wanted) for first in range(0, len(rows), 7))
+
+    monkeypatch.setattr(study, "scan", in_small_batches)
+    monkeypatch.setattr(batches, "BATCH_ROWS", 7)
+    other_values, other_arrays = page_data(study)
+    assert values == other_values
+    np.testing.assert_equal((arrays, speeds), (other_arrays, speed_arrays(study)))
+
+
+def test_held_measures_answer_only_for_their_own_period_and_area(study):
+    held = study.holding("day", study.read("measures", period=["day"], days=["weekday"]))
+    assert set(held.read("measures", ["days"], period=["day"])["days"].to_pylist()) == {"weekday"}
+    assert held.read("measures", period=["day", "h08"]) == study.read("measures", period=["day", "h08"])
+    whole_map = shapely.box(*study.segments.total_bounds).buffer(0.01)
+    assert held.within(whole_map).read("measures", period=["day"]) == study.read("measures", period=["day"])
+
+
+@pytest.mark.parametrize("runs_only", [False, True])
+def test_compressed_text_is_gzip(runs_only):
+    content = bytes(1000) + b"High Street" * 100
+    assert gzip.decompress(base64.b64decode(compressed_text(content, runs_only=runs_only))) == content
 
 
 def test_the_squares_hold_all_the_published_distance(study, street_store):

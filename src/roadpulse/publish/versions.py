@@ -27,10 +27,10 @@ def add_version(study: Study) -> None:
     manifest = study.manifest
     with tempfile.TemporaryDirectory(dir=cache_folder("files")) as folder, ThreadPoolExecutor(1) as thread:
         speeds, page = Path(folder, "speeds.arrow"), Path(folder, "page.html")
-        saving = thread.submit(_save_speeds, study, speeds)
+        trips = thread.submit(sample_trips, study)  # not the speeds, whose memory would add to the page's
         html, withheld = draw_report(study)
         page.write_text(html, encoding="utf-8")
-        saving.result()
+        save_arrays(speeds, speed_arrays(study) | trips.result().as_arrays())
         speeds_file = _put_by_content(study.store, speeds)
         page_file = _put_by_content(study.store, page)
     roads = manifest.require(ROADS)
@@ -50,11 +50,6 @@ def add_version(study: Study) -> None:
         withheld=withheld,
     )
     manifest.history.add(version)
-
-
-def _save_speeds(study: Study, file: Path) -> None:
-    trips = sample_trips(study)  # first, so that the page has read the measures by the time that they are read here
-    save_arrays(file, speed_arrays(study) | trips.as_arrays())
 
 
 def roll_back(store: Store, number: int | None) -> Version:

@@ -47,9 +47,9 @@ class PageRows(NamedTuple):
             cell, is_shown = cell_numbers(rows, cells), is_public(rows, min_vehicles).to_numpy()
             shown.append(_records(rows, cell, is_shown, min_vehicles))
             whole_days.append(rows.filter(pc.equal(rows["period"], WHOLE_DAY)))
-            hours += np.count_nonzero(is_hour[cell])
-            withheld_hours += np.count_nonzero(is_hour[cell[~is_shown]])
-        return cls(shown, Withheld(min_vehicles, int(hours), int(withheld_hours)), pa.concat_tables(whole_days))
+            hours += int(is_hour[cell].sum())
+            withheld_hours += int(is_hour[cell[~is_shown]].sum())
+        return cls(shown, Withheld(min_vehicles, hours, withheld_hours), pa.concat_tables(whole_days))
 
 
 def _records(rows: pa.Table, cell: Array, is_shown: Array, min_vehicles: int) -> Array:

@@ -100,8 +100,11 @@ def _rate_cells(members: Members, layout: Layout, partition: Partition, known: M
     """Return each cell's anonymity. A bound is worked out anew only when its cell comes first."""
     anonymity = np.minimum(members.vehicles, 1)
     is_in_hour = np.zeros(len(members.vehicle_of_row), np.bool_)
-    rated = np.flatnonzero(members.vehicles >= LEAST_RATED)
-    waiting = [_turn_of(members, layout, cell, is_in_hour) for cell in rated]
+    waiting = [
+        _turn_of(members, layout, cell, is_in_hour)
+        for cell in range(len(anonymity))
+        if members.vehicles[cell] >= LEAST_RATED
+    ]
     heapq.heapify(waiting)
     last_cell = NO_CELL
     while waiting:

@@ -77,12 +77,13 @@ def as_speed_arrays(rows: pa.Table) -> dict[str, Array]:
 def _speed_arrays_of(pieces: Iterable[pa.Table]) -> dict[str, Array]:
     narrow_pieces = list(map(_narrowed, pieces))
     ids = np.unique(np.concatenate([pd.unique(piece["segment_id"]) for piece in narrow_pieces]))
+    shape = len(ids), len(CELLS)
     arrays = {
-        name: np.full((len(ids), len(CELLS)), empty, narrow_pieces[0][name].dtype)
+        name: np.full(shape, empty, narrow_pieces[0][name].dtype)
         for name, empty in {"speed": NO_SPEED, "passes": 0, "vehicles": 0, "anonymity": 0}.items()
     }
     for piece in narrow_pieces:
-        places = np.searchsorted(ids, piece["segment_id"]) * len(CELLS) + piece["cell"]
+        places = np.ravel_multi_index((np.searchsorted(ids, piece["segment_id"]), piece["cell"]), shape)
         for name, array in arrays.items():
             array.put(places, piece[name])
     return {"segment_id": ids} | arrays

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,11 +43,11 @@ class SavedBatch(NamedTuple):
     rows: int
     memory_bytes: int
 
-    def load(self) -> pa.RecordBatch:
-        """Read the batch."""
+    def load(self, schema: pa.Schema) -> pa.RecordBatch:
+        """Read the batch with these columns. One that it lacks is null."""
         with pa.OSFile(self.file) as file:
             file.seek(self.offset)
-            return from_bytes(file.read_buffer(self.file_bytes))
+            return widened(from_bytes(file.read_buffer(self.file_bytes)), schema)
 
 
 @contextmanager
@@ -89,19 +90,20 @@ def _save(work: KeyedWork, folder: Path, batches: Batches) -> Iterator[pa.Record
     saved = []
     with open(name, "wb") as file:
         for key, batch in work(batches):
-            content = to_bytes(batch)
+            has_values = [column.null_count < len(column) for column in batch.columns]
+            content = to_bytes(batch.select(list(compress(batch.schema.names, has_values))))
             saved.append(SavedBatch(key, name, file.tell(), content.size, len(batch), batch.get_total_buffer_size()))
             file.write(content)
     yield pa.record_batch([[pickle.dumps(saved)]], schema=PICKLED)
 
 
 def read_saved(spark: SparkSession, partitions: Sequence[Sequence[SavedBatch]], schema: pa.Schema) -> DataFrame:
-    """Return a DataFrame with these batches in each of its partitions. A column that a batch lacks is null."""
+    """Return a DataFrame with these batches in each of its partitions."""
 
     def read(numbers: Batches) -> Iterator[pa.RecordBatch]:
         for batch in numbers:
             for number in batch["id"].to_pylist():
-                yield from (widened(saved.load(), schema) for saved in partitions[number])
+                yield from (saved.load(schema) for saved in partitions[number])
 
     return map_batches(task_numbers(spark, len(partitions)), read, schema)
 

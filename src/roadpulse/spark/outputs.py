@@ -110,7 +110,7 @@ class TablesInFiles(CachedTables):
 
     @override
     def _batches(self, name: str) -> Batches:
-        return (saved.load() for own in self.saved for saved in own if saved.key == name)
+        return (saved.load(self.schemas[name]) for own in self.saved for saved in own if saved.key == name)
 
 
 def _bytes_of(batches: Iterable[SavedBatch]) -> int:

@@ -34,6 +34,7 @@ from roadpulse.storage.folder.commits import PinnedCommit
 
 STAGING = ".roadpulse-staging"
 FILES_AT_A_TIME = 32  # that a scan has open
+READ_AHEAD = {"fragment_readahead": 2, "batch_readahead": 2}  # more only fills the memory
 PARQUET = ds.ParquetFileFormat()
 
 
@@ -100,7 +101,7 @@ class FolderTables(TableStore):
         for first in range(0, len(listed), FILES_AT_A_TIME):
             fragments = [PARQUET.make_fragment(self._open(part)) for part in listed[first : first + FILES_AT_A_TIME]]
             dataset = ds.FileSystemDataset(fragments, schema, PARQUET)
-            yield from dataset.to_batches(columns=list(columns or schema.names), filter=is_wanted)
+            yield from dataset.to_batches(columns=list(columns or schema.names), filter=is_wanted, **READ_AHEAD)
 
     @override
     def write(self, table: str, frame: DataFrame, days: DaySelection = EVERY_DAY, *, append: bool = False) -> None:

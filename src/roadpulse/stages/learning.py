@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from numpy.lib.recfunctions import structured_to_unstructured
 
 from roadpulse.algorithms.roads.network import Roads, open_roads
 from roadpulse.algorithms.timing import tallies
@@ -26,10 +27,10 @@ from roadpulse.spark.shipping import SharedArrays, Shipped
 from roadpulse.spark.shuffle import shuffle
 from roadpulse.stages.matching import read_paths
 
-# A tally has two numbers for each key. All kinds travel together, with the kind in the key's low bits.
+# A tally has two numbers for each key. All kinds travel together, with the kind in the key's high bits.
 TALLY = np.dtype([("key", "<i8"), ("first", "<i8"), ("second", "<i8")])
-KIND_BITS = 4
-KIND_MASK = (1 << KIND_BITS) - 1
+KEY_BITS = 59
+KEYS_TOGETHER = 1021  # runs of keys go to one part, since long sorted runs merge quickly; a prime spreads the runs
 PARTITIONS_A_TASK = 16  # each task's tallies are as large as the map, so there are few tasks
 
 
@@ -57,16 +58,16 @@ def learn_delay_profile(
 
 def _split_by_kind(records: Array) -> Totals:
     records = _sorted_by_key(records)
+    kind_first = np.searchsorted(records["key"], np.array(tallies.KINDS) << KEY_BITS)
     totals = {}
-    for kind in tallies.KINDS:
-        of_kind = records[(records["key"] & KIND_MASK) == kind]
-        values = np.column_stack([of_kind["first"], of_kind["second"]])
-        totals[kind] = Tally(kind, of_kind["key"] >> KIND_BITS, values)
+    for kind, of_kind in zip(tallies.KINDS, np.split(records, kind_first[1:]), strict=True):
+        values = structured_to_unstructured(of_kind[["first", "second"]])
+        totals[kind] = Tally(kind, of_kind["key"] - (kind << KEY_BITS), values)
     return totals
 
 
 def _sorted_by_key(records: Array) -> Array:
-    return records[np.argsort(records["key"], kind="stable")]
+    return records.take(np.argsort(records["key"], kind="stable"))
 
 
 def _tally(
@@ -75,17 +76,18 @@ def _tally(
     graph = open_roads(roads_file.path()).graph
     profile = DelayProfile(**learned.arrays())
     for kind, keys, values in tallies.tally_round(graph, profile, round_, map(read_paths, batches)):
-        yield to_blocks(TALLY, keys, tasks, key=(keys << KIND_BITS) | kind, first=values[:, 0], second=values[:, 1])
+        key = (kind << KEY_BITS) | keys
+        yield to_blocks(TALLY, keys // KEYS_TOGETHER, tasks, key=key, first=values[:, 0], second=values[:, 1])
 
 
 def _add_up(batches: Batches) -> Iterator[pa.RecordBatch]:
     for records in collect_blocks(batches, TALLY):
         ordered = _sorted_by_key(records)
         key_first = np.flatnonzero(np.diff(ordered["key"], prepend=-1))
-        sums = ordered[key_first]
+        sums = ordered.take(key_first)
         sums["first"] = np.add.reduceat(ordered["first"], key_first)
         sums["second"] = np.add.reduceat(ordered["second"], key_first)
         # These tallies grow with the input, so those with too few late paths to be a jam stay off the driver.
-        is_too_few_late = ((sums["key"] & KIND_MASK) == tallies.LATE) & (sums["first"] < LEAST_LATE)
-        sums = sums[~is_too_few_late]
+        is_too_few_late = (sums["key"] >> KEY_BITS == tallies.LATE) & (sums["first"] < LEAST_LATE)
+        sums = sums.compress(~is_too_few_late)
         yield pa.record_batch({"part": [0], "records": to_blobs(np.array([0, len(sums)]), sums)}, schema=BLOCKS)

@@ -13,7 +13,7 @@ import numpy as np
 
 from roadpulse.algorithms.roads.grid import first_at_least
 from roadpulse.algorithms.roads.network import Graph
-from roadpulse.core.compiled import Array, lean_kernel
+from roadpulse.core.compiled import Array, Record, lean_kernel
 
 HOUR_MS = 3_600_000
 DAY_HOURS = 24
@@ -55,7 +55,7 @@ class DelayProfile(NamedTuple):
     cruise_s: Array  # its time when nothing is in the way
     passes: Array  # how often the fleet drove it
     signal: Array  # 1 if it has traffic lights
-    hour_row: Array  # its row in `hour_factor`; 0 if it was not driven
+    hour_row: Array  # its row in `hour_factor`; 0 if it was not driven, or if the hours are not yet learned
 
     hour_factor: Array  # shape (rows, 24): the factor on the waiting time for each hour of the UTC day
     jam_intervals: Array  # the sorted keys of the intervals in which nearly everyone on a segment was late
@@ -113,24 +113,22 @@ def locate(steps: Array, step: int, step_m: float, offset_m: float) -> tuple[int
     while step > 0 and step_m + AT_JUNCTION_M >= offset_m:
         step -= 1
         step_m -= steps[step]["end"] - steps[step]["start"]
-    while step < len(steps) - 1 and step_m + steps[step]["end"] - steps[step]["start"] + AT_JUNCTION_M < offset_m:
+    while is_beyond(steps, step, step_m, offset_m):
         step_m += steps[step]["end"] - steps[step]["start"]
         step += 1
-    along_m = min(steps[step]["start"] + max(offset_m - step_m, 0.0), steps[step]["end"])
-    return step, along_m, step_m
+    return step, along_step(steps[step], offset_m - step_m), step_m
 
 
 @lean_kernel
-def driven_part(
-    steps: Array, step: int, first_step: int, first_m: float, last_step: int, last_m: float
-) -> tuple[float, float]:
-    """Return from where to where on its segment, in metres, a stretch of a path covers one of its steps.
+def is_beyond(steps: Array, step: int, step_m: float, offset_m: float) -> bool:
+    """Return whether an offset lies on a later step than this one, which begins at the offset `step_m`."""
+    return step < len(steps) - 1 and step_m + steps[step]["end"] - steps[step]["start"] + AT_JUNCTION_M < offset_m
 
-    The stretch begins `first_m` along the segment of `first_step`, and ends `last_m` along that of `last_step`.
-    """
-    from_m = first_m if step == first_step else steps[step]["start"]
-    to_m = last_m if step == last_step else steps[step]["end"]
-    return from_m, to_m
+
+@lean_kernel
+def along_step(step: Record, metres: float) -> float:
+    """Return the place on a step's segment that lies so many metres into the step, but not outside it."""
+    return min(step["start"] + max(metres, 0.0), step["end"])
 
 
 @lean_kernel
@@ -176,16 +174,27 @@ def expected_on_segment(
     graph: Graph, profile: DelayProfile, segment: int, from_m: float, to_m: float, hour: int
 ) -> tuple[float, float]:
     """Return the cruising seconds and the waiting seconds that are expected on a part of a segment at that hour."""
-    length_m = graph.length_m[segment]
+    per_m = 1 / graph.length_m[segment]
     first = profile.patch_first[segment]
     patches = profile.patch_first[segment + 1] - first
-    cruise_s = (to_m - from_m) / length_m * profile.cruise_s[segment]
+    cruise_s = (to_m - from_m) * per_m * profile.cruise_s[segment]
     if patches == 0:
         return cruise_s, LEAST_WAIT_SHARE * cruise_s
-    sum_at_end_s = _wait_sum_at(profile, first, patches, to_m / length_m)
-    sum_at_start_s = _wait_sum_at(profile, first, patches, from_m / length_m)
+    sum_at_end_s = _wait_sum_at(profile, first, patches, to_m * per_m)
+    sum_at_start_s = _wait_sum_at(profile, first, patches, from_m * per_m)
     wait_s = max(sum_at_end_s - sum_at_start_s, 0.0)
     return cruise_s, wait_s * profile.hour_factor[profile.hour_row[segment], hour]
+
+
+@lean_kernel
+def wait_on_patch(graph: Graph, profile: DelayProfile, segment: int, number: int, hour: int) -> float:
+    """Return the waiting seconds that are expected at that hour on one of a segment's patches, counted from 0."""
+    first = profile.patch_first[segment]
+    if first == profile.patch_first[segment + 1]:
+        patches = graph.patch_first[segment + 1] - graph.patch_first[segment]
+        return LEAST_WAIT_SHARE * profile.cruise_s[segment] / patches
+    wait_s = profile.wait_sum_s[first + number + 1] - profile.wait_sum_s[first + number]
+    return wait_s * profile.hour_factor[profile.hour_row[segment], hour]
 
 
 @lean_kernel
@@ -198,36 +207,13 @@ def _wait_sum_at(profile: DelayProfile, first: int, patches: int, share: float) 
 
 
 @lean_kernel
-def expected_on_stretch(
-    graph: Graph, profile: DelayProfile, steps: Array, step: int, step_m: float, start_m: float, end_m: float, hour: int
-) -> tuple[float, float, float]:
-    """Return the cruising and the waiting seconds expected between two offsets, and the mean passes over those roads.
-
-    `step` and `step_m` say where to start looking, as for `locate`.
-    """
-    first_step, first_m, step_m = locate(steps, step, step_m, start_m)
-    last_step, last_m, _ = locate(steps, first_step, step_m, end_m)
-    total_cruise_s = 0.0
-    total_wait_s = 0.0
-    weighted_passes = 0.0
-    for covered in range(first_step, last_step + 1):
-        segment = steps[covered]["segment"]
-        from_m, to_m = driven_part(steps, covered, first_step, first_m, last_step, last_m)
-        cruise_s, wait_s = expected_on_segment(graph, profile, segment, from_m, to_m, hour)
-        total_cruise_s += cruise_s
-        total_wait_s += wait_s
-        weighted_passes += cruise_s * profile.passes[segment]
-    return total_cruise_s, total_wait_s, weighted_passes / (total_cruise_s + 1e-9)
-
-
-@lean_kernel
 def interval_key(segment: int, time_ms: int) -> int:
     """Return the one number that names a segment and the interval of five minutes that holds this moment."""
     return segment * (1 << INTERVAL_BITS) + time_ms // INTERVAL_MS
 
 
 @lean_kernel
-def find_interval(sorted_keys: Array, key: int) -> int:
-    """Return the place of an interval's key among the sorted keys, or -1 if it is not there."""
-    place = first_at_least(sorted_keys, 0, len(sorted_keys), key)
-    return place if place < len(sorted_keys) and sorted_keys[place] == key else -1
+def has_interval(sorted_keys: Array, first_key: int, last_key: int) -> bool:
+    """Return whether the sorted keys hold any interval from the first to the last of these, both included."""
+    place = first_at_least(sorted_keys, 0, len(sorted_keys), first_key)
+    return place < len(sorted_keys) and sorted_keys[place] <= last_key

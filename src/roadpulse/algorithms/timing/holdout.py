@@ -9,8 +9,9 @@ import numpy as np
 
 from roadpulse.algorithms.matching.paths import Paths
 from roadpulse.algorithms.roads.network import Graph
-from roadpulse.algorithms.timing.delay_profile import DelayProfile, Rule, locate
-from roadpulse.algorithms.timing.legs import PART, Leg, seconds_to, share_leg
+from roadpulse.algorithms.timing.delay_profile import DelayProfile, Rule
+from roadpulse.algorithms.timing.legs import PUNCTUAL_S, Leg, seconds_to, share_leg
+from roadpulse.algorithms.timing.parts import PART, append_parts, look_up_parts
 from roadpulse.core.arrays import split_mix
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.stage_results import HeldOutError
@@ -21,7 +22,7 @@ WORST_ERROR_M = 500.0  # a wilder miss counts as this, so that a few do not deci
 LATEST_S = 60.0  # no fix is held out beside a report that came later than this
 LEAST_HELD_OUT = 12
 WINNING_ERRORS = 1.5  # standard errors
-BISECTIONS = 10
+QUARTERINGS = 5  # of a leg, in the search for a place on it
 
 ORDINARY_SHARE = 0.45
 # The first is the usual rule, and the last shares time by distance alone.
@@ -43,7 +44,7 @@ def without_held_out(paths: Paths) -> Paths:
     is_held = _is_held_out(paths)
     held_before = np.concatenate([[0], np.cumsum(is_held)])
     return paths._replace(
-        anchor_first=paths.anchor_first - held_before[paths.anchor_first], anchors=paths.anchors[~is_held]
+        anchor_first=paths.anchor_first - held_before[paths.anchor_first], anchors=paths.anchors.compress(~is_held)
     )
 
 
@@ -99,7 +100,7 @@ def _is_held_out(paths: Paths) -> Array:
 def _tally_errors(
     graph: Graph, profile: DelayProfile, paths: Paths, is_held: Array, rules: Array, tally: Array
 ) -> None:
-    parts = np.empty(np.diff(paths.step_first).max(), PART)
+    room = np.empty(np.diff(paths.step_first).max(), PART)
     joined = np.empty(4, paths.anchors.dtype)  # the two in the middle are the leg, which so lies inside a path
     for path in range(len(paths.step_first) - 1):
         steps = paths.steps[paths.step_first[path] : paths.step_first[path + 1]]
@@ -113,12 +114,17 @@ def _tally_errors(
             start = joined[1]
             if joined[2]["offset_m"] - start["offset_m"] < SHORTEST_LEG_M:
                 continue
-            step, _, step_m = locate(steps, step, step_m, start["offset_m"])
-            usual_error_m = 0.0
+            size, step, step_m = append_parts(steps, step, step_m, joined, 2, room, 0)
+            parts = room[:size]
+            look_up_parts(graph, profile, parts)
+            seconds = (held["time_ms"] - start["time_ms"]) / 1000
+            is_late = joined[2]["late_s"] > PUNCTUAL_S
+            driven_m = usual_error_m = 0.0
             for number in range(len(rules)):
                 rule = Rule(rules[number, 0], rules[number, 1], rules[number, 2] != 0)
-                leg = share_leg(graph, profile, rule, steps, step, step_m, joined, 2, parts)
-                driven_m = _metres_after(graph, profile, leg, parts, (held["time_ms"] - start["time_ms"]) / 1000)
+                if rule.reports_standing or is_late:  # otherwise it does just what the rule before it did
+                    leg = share_leg(graph, profile, rule, joined, 2, parts)
+                    driven_m = _metres_after(graph, profile, leg, parts, seconds)
                 error_m = min(abs(start["offset_m"] + driven_m - held["offset_m"]), WORST_ERROR_M)
                 if number == 0:
                     usual_error_m = error_m
@@ -130,11 +136,12 @@ def _tally_errors(
 @lean_kernel
 def _metres_after(graph: Graph, profile: DelayProfile, leg: Leg, parts: Array, seconds: float) -> float:
     """How far the vehicle has come that long after the start of a shared leg."""
-    low_m, high_m = 0.0, leg.metres
-    for _ in range(BISECTIONS):
-        middle_m = (low_m + high_m) / 2
-        if seconds_to(graph, profile, leg, parts, middle_m) < seconds:
-            low_m = middle_m
-        else:
-            high_m = middle_m
-    return (low_m + high_m) / 2
+    # Unlike the steps of a bisection, the three trials need not wait for each other, and nothing branches on them.
+    low_m, span_m = 0.0, leg.metres
+    for _ in range(QUARTERINGS):
+        span_m /= 4
+        passed = 0
+        for quarter in range(1, 4):
+            passed += seconds_to(graph, profile, leg, parts, low_m + quarter * span_m) < seconds
+        low_m += passed * span_m
+    return low_m + span_m / 2

@@ -17,13 +17,14 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from roadpulse.algorithms.roads.network import Graph, Roads
+from roadpulse.algorithms.roads.network import Roads
 from roadpulse.algorithms.timing import tallies
 from roadpulse.algorithms.timing.delay_profile import DAY_HOURS, DelayProfile, Rule, free_flow_profile
-from roadpulse.algorithms.timing.holdout import TALLY_KEYS, choose_rule, note_error
+from roadpulse.algorithms.timing.driven import DrivenPatches
+from roadpulse.algorithms.timing.holdout import LEAST_HELD_OUT, TALLY_KEYS, choose_rule, note_error
 from roadpulse.algorithms.timing.patch_kinds import patch_kinds
 from roadpulse.algorithms.timing.tallies import Tally
-from roadpulse.core.arrays import firsts, ranges
+from roadpulse.core.arrays import ranges
 from roadpulse.core.compiled import Array
 
 LEAST_FIXES = 100  # from fewer, nothing is learned
@@ -71,12 +72,16 @@ def learn(roads: Roads, count: CountRound, *, by_hour: bool = True) -> DelayProf
         profile = learn(roads, count)
     """
     totals = count(tallies.PLACES, free_flow_profile(roads.graph))
-    profile = _learn_places(roads, totals)
+    turned = totals[tallies.TURNED]
+    profile = _learn_places(roads, totals, turned)
     if _is_free_flow(profile):
-        return choose_rule(profile, totals[tallies.HELD_OUT].of(TALLY_KEYS))
+        # The third round is still needed to choose between free-flow time and distance.
+        if by_hour and totals[tallies.HELD_OUT].values.sum() >= LEAST_HELD_OUT:
+            return choose_rule(profile, count(tallies.HOURS, profile)[tallies.HELD_OUT].of(TALLY_KEYS))
+        return profile
 
     totals = count(tallies.SPEEDS, profile)
-    profile = _learn_places(roads, totals, shared_by=profile)
+    profile = _learn_places(roads, totals, turned, shared_by=profile)
     if not by_hour:
         return profile
 
@@ -128,7 +133,7 @@ def _find_jams(profile: DelayProfile, late: Tally, count: CountRound) -> tuple[D
     return profile._replace(jam_intervals=suspects[evidence.keys[is_jam]]), totals
 
 
-def _learn_places(roads: Roads, totals: Totals, shared_by: DelayProfile | None = None) -> DelayProfile:
+def _learn_places(roads: Roads, totals: Totals, turned: Tally, shared_by: DelayProfile | None = None) -> DelayProfile:
     """Learn how long a pass stays on each patch.
 
     If the round has shared time by an earlier profile, the shares say how much of that is waiting.
@@ -136,22 +141,15 @@ def _learn_places(roads: Roads, totals: Totals, shared_by: DelayProfile | None =
     graph = roads.graph
     seen = totals[tallies.SEEN]
     passed = totals[tallies.PASSED]
-    # PASSED holds changes. Item k of their running sum is the passes over the patches from key k - 1 up to key k.
-    passes_between_keys = np.concatenate([[0], np.cumsum(passed.values[:, 0]) / 2])
-    driven = _driven_segments(graph, seen, passed, passes_between_keys)
-    patches_per_segment = np.diff(graph.patch_first)[driven]
+    patches = DrivenPatches.of(graph, seen, passed)
+    driven = patches.segments
 
     # For each patch of the driven segments.
-    patch = ranges(graph.patch_first[driven], patches_per_segment)  # its number in the graph
-    segment_row = np.repeat(np.arange(len(driven)), patches_per_segment)  # its segment's place in `driven`
-    passes = passes_between_keys[np.searchsorted(passed.keys, patch, "right")]
-    free_s = (graph.free_s[driven] / patches_per_segment)[segment_row]
+    passes = patches.passes(passed)
+    free_s = patches.share_out(graph.free_s)
     passed_s = passes * free_s
-    seen_rows = np.searchsorted(patch, seen.keys)
-    fixes = np.zeros(len(patch))
-    fixes[seen_rows] = seen.values[:, 0]
-    seen_s = np.zeros(len(patch))
-    seen_s[seen_rows] = seen.values[:, 1] / 1000
+    fixes, seen_ms = patches.values(seen)
+    seen_s = seen_ms / 1000
 
     profile = free_flow_profile(graph)
     if shared_by is None and not _shows_queues(fixes, passed_s):
@@ -159,29 +157,28 @@ def _learn_places(roads: Roads, totals: Totals, shared_by: DelayProfile | None =
 
     # Begin with the whole fleet's slowness. Refine it for each kind of patch, each segment and each patch in turn.
     pace_s = seen_s.sum() / fixes.sum()
-    segment = driven[segment_row]
-    profile.passes[driven] = np.bincount(segment_row, passes) / patches_per_segment
-    turning_share = totals[tallies.TURNED].of(segment) / np.maximum(profile.passes[segment, None], 1)
+    profile.passes[driven] = np.add.reduceat(passes, patches.patch_first[driven]) / patches.counts
+    turning_share = turned.of(driven) / np.maximum(profile.passes[driven, None], 1)
     fleet_slowness = seen_s.sum() / passed_s.sum()
-    of_kind = np.full(len(patch), fleet_slowness)
-    for kind in patch_kinds(roads, segment, patch, turning_share):
+    of_kind = np.full(len(passes), fleet_slowness)
+    for kind in patch_kinds(roads, driven, turning_share):
         of_kind = _refine(of_kind, seen_s, passed_s, kind, KIND_PRIOR_FIXES * pace_s)
+    segment_row = patches.repeat(np.arange(len(driven)))
     of_segment = _refine(of_kind, seen_s, passed_s, segment_row, SEGMENT_PRIOR_FIXES * pace_s)
-    slowness = _refine(of_segment, seen_s, passed_s, np.arange(len(patch)), PATCH_PRIOR_FIXES * pace_s)
+    patch_prior_s = PATCH_PRIOR_FIXES * pace_s
+    slowness = of_segment * ((seen_s + patch_prior_s) / (passed_s * of_segment + patch_prior_s))
 
     cruise_s = graph.free_s * np.float32(min(CRUISE_SHARE * fleet_slowness, 1))
     if shared_by is not None:
         cruise_s = _learn_cruising(roads, totals[tallies.CRUISED])
-    patch_cruise_s = (cruise_s[driven] / patches_per_segment)[segment_row]
+    patch_cruise_s = patches.share_out(cruise_s)
     wait_s = np.maximum(slowness * free_s - patch_cruise_s, FIRST_WAIT_SHARE * patch_cruise_s)
     if shared_by is not None:
-        queued_s, shared_passes = _shared_waiting(graph, shared_by, totals, segment, patch)
+        queued_s, shared_passes = _shared_waiting(shared_by, totals, patches)
         wait_s = (queued_s + WAIT_PRIOR_PASSES * wait_s) / (shared_passes + WAIT_PRIOR_PASSES)
         wait_s += LAST_WAIT_SHARE * patch_cruise_s
-    profile.hour_row[driven] = np.arange(len(driven)) + 1
-    is_driven = profile.hour_row > 0
     return profile._replace(
-        patch_first=firsts(np.where(is_driven, np.diff(graph.patch_first), 0)),
+        patch_first=patches.patch_first,
         slowness=slowness.astype(np.float32),
         usual=of_kind.astype(np.float32),
         seen_s=seen_s.astype(np.float32),
@@ -189,41 +186,25 @@ def _learn_places(roads: Roads, totals: Totals, shared_by: DelayProfile | None =
         wait_sum_s=np.concatenate([[0], np.cumsum(wait_s)]),
         cruise_s=cruise_s,
         signal=roads.labels.signal.copy(),
-        hour_factor=np.ones((len(driven) + 1, DAY_HOURS), np.float32),
         pace_s=np.array([pace_s]),
         rule=np.array(LEARNING_RULE, float),
     )
 
 
-def _shared_waiting(
-    graph: Graph, shared_by: DelayProfile, totals: Totals, segment: Array, patch: Array
-) -> tuple[Array, Array]:
+def _shared_waiting(shared_by: DelayProfile, totals: Totals, patches: DrivenPatches) -> tuple[Array, Array]:
     """The seconds of waiting that fell to each of these patches, and the passes over it.
 
     Passes over a whole segment were only counted for the segment. Their waiting lies where the profile expected it.
     """
-    queued_s, passes = totals[tallies.QUEUED].of(patch).T / 1000
-    whole_ms, whole_passes = totals[tallies.WHOLE].of(segment).T
-    has_whole = whole_passes > 0
-    segment, patch = segment[has_whole], patch[has_whole]
-    first, end = shared_by.patch_first[segment], shared_by.patch_first[segment + 1]
-    own = first + patch - graph.patch_first[segment]
-    wait_sum_s = shared_by.wait_sum_s
-    share = (wait_sum_s[own + 1] - wait_sum_s[own]) / (wait_sum_s[end] - wait_sum_s[first])
-    queued_s[has_whole] += share * whole_ms[has_whole] / 1000
-    return queued_s, passes + whole_passes
-
-
-def _driven_segments(graph: Graph, seen: Tally, passed: Tally, passes_between_keys: Array) -> Array:
-    """The segments that have a pass or a fix on any of their patches, sorted."""
-
-    def segment_of(patches: Array) -> Array:
-        return np.searchsorted(graph.patch_first, patches, "right") - 1
-
-    has_passes = passes_between_keys[1:-1] > 0  # for each run of patches between two keys
-    first_segment = segment_of(passed.keys[:-1][has_passes])
-    last_segment = segment_of(passed.keys[1:][has_passes] - 1)
-    return np.union1d(ranges(first_segment, last_segment - first_segment + 1), segment_of(seen.keys))
+    whole_ms, whole_passes = totals[tallies.WHOLE].of(patches.segments).T
+    first, end = shared_by.patch_first[patches.segments], shared_by.patch_first[patches.segments + 1]
+    usual_s = shared_by.wait_sum_s[end] - shared_by.wait_sum_s[first]
+    ms_per_usual_s = np.divide(whole_ms, usual_s, out=np.zeros(len(usual_s)), where=whole_passes > 0)
+    # A segment that the profile lacks has no whole passes, so it does not matter what is read for it here.
+    patch_usual_s = np.diff(shared_by.wait_sum_s).take(ranges(first, patches.counts), mode="clip")
+    queued_ms, passes_in_thousandths = patches.values(totals[tallies.QUEUED])
+    queued_ms += patches.repeat(ms_per_usual_s) * patch_usual_s
+    return queued_ms / 1000, passes_in_thousandths / 1000 + patches.repeat(whole_passes)
 
 
 def _shows_queues(fixes: Array, passed_s: Array) -> bool:
@@ -267,10 +248,12 @@ def _learn_cruising(roads: Roads, cruised: Tally) -> Array:
 
 def _learn_hours(profile: DelayProfile, waited: Tally) -> DelayProfile:
     """Fit the waiting as shared to the waiting as expected: for each segment, each hour, and then each pair of them."""
-    shared_s = np.zeros(profile.hour_factor.shape)
-    shared_s.flat[waited.keys] = waited.values[:, 0] / 1000
-    usual_s = np.zeros(profile.hour_factor.shape)
-    usual_s.flat[waited.keys] = waited.values[:, 1] / 1000
+    is_driven = np.diff(profile.patch_first) > 0
+    hour_row = (np.cumsum(is_driven) * is_driven).astype(np.int32)
+    hour, segment = np.divmod(waited.keys, len(hour_row))
+    cell = hour_row[segment].astype(np.int64) * DAY_HOURS + hour
+    cells = (np.count_nonzero(is_driven) + 1) * DAY_HOURS
+    shared_s, usual_s = (np.bincount(cell, ms, cells).reshape(-1, DAY_HOURS) / 1000 for ms in waited.values.T)
 
     segment_shared_s = shared_s.sum(axis=1, keepdims=True)
     segment_usual_s = usual_s.sum(axis=1, keepdims=True)
@@ -281,4 +264,4 @@ def _learn_hours(profile: DelayProfile, waited: Tally) -> DelayProfile:
     factor = factor * (hour_shared_s + HOUR_PRIOR_S) / (hour_predicted_s + HOUR_PRIOR_S)
 
     factor *= (shared_s + HOUR_PRIOR_S) / (usual_s * factor + HOUR_PRIOR_S)
-    return profile._replace(hour_factor=factor.astype(np.float32))
+    return profile._replace(hour_row=hour_row, hour_factor=factor.astype(np.float32))

@@ -6,6 +6,7 @@ measured by probe-based traffic monitoring systems to individual road segments".
 queues. We place it by the learned delay profile, and the rules for that are our own.
 
 A leg runs from one timepoint to the next. Any records with the fields of an anchor will do as timepoints.
+Its parts are the PART records that `parts.py` lists, one for each segment.
 """
 
 import math
@@ -17,31 +18,15 @@ from roadpulse.algorithms.roads.network import Graph
 from roadpulse.algorithms.timing.delay_profile import (
     DelayProfile,
     Rule,
-    driven_part,
     expected_on_segment,
     is_learned,
     is_observed,
-    leg_hour,
     leg_seconds,
-    locate,
     slowness_at,
 )
 from roadpulse.algorithms.timing.reported_speeds import END_SHARE, STANDING_MPS, bend_time, rate_at_end
 from roadpulse.core.compiled import Array, Record, lean_kernel
 
-# The part of a leg that lies on one segment.
-PART = np.dtype(
-    [
-        ("segment", "i8"),
-        ("from_m", "f8"),  # along the segment
-        ("to_m", "f8"),
-        ("cruise_s", "f8"),
-        ("usual_wait_s", "f8"),  # what the profile expects
-        ("wait_s", "f8"),  # its share of the leg's delay, other than the waits at the leg's two ends
-        ("before_m", "f8"),  # the length of the parts before it
-        ("before_s", "f8"),  # their `cruise_s` and `wait_s`
-    ]
-)
 TINY = 1e-9  # keeps a divisor above zero
 
 # A leg cruises for the expected time or for all that it has, whichever is less. This exponent rounds off the corner.
@@ -66,10 +51,8 @@ SHORT_QUEUE_S = 6.0  # a place with this much such waiting draws four times its 
 
 
 class Leg(NamedTuple):
-    """A leg whose time has been shared. Its PART records are the first `size` of an array beside it."""
+    """A leg whose time has been shared. The rest of the result is in its parts."""
 
-    size: int
-    hour: int
     metres: float
     elapsed_s: float
     start_wait_s: float  # the vehicle stood for so long at the first fix,
@@ -80,24 +63,16 @@ class Leg(NamedTuple):
 
 
 @lean_kernel
-def share_leg(
-    graph: Graph, profile: DelayProfile, rule: Rule, steps: Array, step: int, step_m: float,
-    timepoints: Array, leg: int, parts: Array,
-) -> Leg:  # fmt: skip
-    """Share the time of the leg that ends at timepoints[leg], and fill `parts`. Read the result with `seconds_to`.
-
-    `step` and `step_m` say where on the path to start looking, as for `locate`.
-    """
+def share_leg(graph: Graph, profile: DelayProfile, rule: Rule, timepoints: Array, leg: int, parts: Array) -> Leg:
+    """Share the time of the leg that ends at timepoints[leg] among its `parts`. Read the result with `seconds_to`."""
     start, end = timepoints[leg - 1], timepoints[leg]
     elapsed_s = leg_seconds(timepoints, leg)
-    hour = leg_hour(timepoints, leg)
-    size = _list_parts(graph, profile, steps, step, step_m, start["offset_m"], end["offset_m"], hour, parts)
-    first, last = parts[0], parts[size - 1]
+    first, last = parts[0], parts[-1]
     metres = last["before_m"] + last["to_m"] - last["from_m"]
     cruise_s = TINY
     usual_wait_s = TINY
-    for part in parts[:size]:
-        cruise_s += part["cruise_s"]
+    for part in parts:
+        cruise_s += part["usual_cruise_s"]
         usual_wait_s += part["usual_wait_s"]
 
     start_wait_s = 0.0
@@ -118,9 +93,9 @@ def share_leg(
         end_wait_s = end_wait_s * wait_factor + late_wait_s
         inner_wait_s = usual_wait_s * wait_factor
     cruise_factor = (elapsed_s - start_wait_s - inner_wait_s - end_wait_s) / cruise_s
-    _spread(rule, parts[:size], cruise_s, usual_wait_s, cruise_factor, inner_wait_s)
+    _spread(rule, parts, cruise_s, usual_wait_s, cruise_factor, inner_wait_s)
 
-    shared = Leg(size, hour, metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, 1.0, 1.0)
+    shared = Leg(metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, 1.0, 1.0)
     if end["untimed"] or (np.isnan(start["speed_mps"]) and np.isnan(end["speed_mps"])):
         return shared
     end_m = END_SHARE * metres + TINY
@@ -128,20 +103,20 @@ def share_leg(
     end_pace = (elapsed_s - seconds_to(graph, profile, shared, parts, metres - end_m)) / end_m
     start_rate = rate_at_end(start["speed_mps"], start_pace, rule.trust * inner_wait_s)
     end_rate = rate_at_end(end["speed_mps"], end_pace, rule.trust * inner_wait_s)
-    return Leg(size, hour, metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, start_rate, end_rate)
+    return Leg(metres, elapsed_s, start_wait_s, end_wait_s, rule.trust, start_rate, end_rate)
 
 
 @lean_kernel
 def seconds_to(graph: Graph, profile: DelayProfile, leg: Leg, parts: Array, metres: float) -> float:
     """Return the seconds from the start of a shared leg until the vehicle has driven that many metres of it."""
     number = 0
-    while number < leg.size - 1 and parts[number + 1]["before_m"] < metres:
-        number += 1
+    for later in range(1, len(parts)):  # counting needs no branch, and is quicker than a search for so few
+        number += parts[later]["before_m"] < metres
     part = parts[number]
     length_m = part["to_m"] - part["from_m"]
     driven_m = min(max(metres - part["before_m"], 0), length_m)
     _, usual_s = expected_on_segment(
-        graph, profile, part["segment"], part["from_m"], part["from_m"] + driven_m, leg.hour
+        graph, profile, part["segment"], part["from_m"], part["from_m"] + driven_m, part["hour"]
     )
     cruise_s = part["cruise_s"] * driven_m / (length_m + TINY)
     wait_s = part["wait_s"] * usual_s / (part["usual_wait_s"] + TINY)
@@ -173,28 +148,6 @@ def _share_of_wait(metres: float) -> float:
 
 
 @lean_kernel
-def _list_parts(
-    graph: Graph, profile: DelayProfile, steps: Array, step: int, step_m: float,
-    start_m: float, end_m: float, hour: int, parts: Array,
-) -> int:  # fmt: skip
-    """Fill in where each part between two offsets lies, and what is expected of it. Returns how many there are."""
-    first_step, first_m, step_m = locate(steps, step, step_m, start_m)
-    last_step, last_m, _ = locate(steps, first_step, step_m, end_m)
-    before_m = 0.0
-    for covered in range(first_step, last_step + 1):
-        segment = steps[covered]["segment"]
-        from_m, to_m = driven_part(steps, covered, first_step, first_m, last_step, last_m)
-        part = parts[covered - first_step]
-        part["segment"] = segment
-        part["from_m"] = from_m
-        part["to_m"] = to_m
-        part["before_m"] = before_m
-        part["cruise_s"], part["usual_wait_s"] = expected_on_segment(graph, profile, segment, from_m, to_m, hour)
-        before_m += to_m - from_m
-    return last_step - first_step + 1
-
-
-@lean_kernel
 def _wait_shown_by_fix(graph: Graph, profile: DelayProfile, fix: Record, segment: int, along_m: float) -> float:
     """The seconds to add to the expected waiting at a place because the vehicle reported from there."""
     if not np.isnan(fix["speed_mps"]):
@@ -223,22 +176,24 @@ def _delay_s(elapsed_s: float, cruise_s: float, expected_wait_s: float) -> float
 def _spread(
     rule: Rule, parts: Array, cruise_s: float, usual_wait_s: float, cruise_factor: float, wait_s: float
 ) -> None:
-    """Replace the parts' expected times, whose totals are given, by their shares of what the leg really took."""
+    """Give the parts their shares of what the leg really took. `cruise_s` and `usual_wait_s` are its usual times."""
     ordinary_s = min(wait_s, rule.ordinary_share * usual_wait_s)
     background_rate = BACKGROUND_WAIT_SHARE * usual_wait_s / cruise_s
     total_weight = TINY
     for part in parts:
         total_weight += _long_delay_weight(part, background_rate)
+    ordinary_factor = ordinary_s / usual_wait_s
+    long_factor = (wait_s - ordinary_s) / total_weight
     before_s = 0.0
     for part in parts:
-        long_s = (wait_s - ordinary_s) * _long_delay_weight(part, background_rate) / total_weight
-        part["wait_s"] = ordinary_s * part["usual_wait_s"] / usual_wait_s + long_s
-        part["cruise_s"] *= cruise_factor
+        long_s = long_factor * _long_delay_weight(part, background_rate)
+        part["wait_s"] = ordinary_factor * part["usual_wait_s"] + long_s
+        part["cruise_s"] = cruise_factor * part["usual_cruise_s"]
         part["before_s"] = before_s
         before_s += part["cruise_s"] + part["wait_s"]
 
 
 @lean_kernel
 def _long_delay_weight(part: Record, background_rate: float) -> float:
-    queueing_s = max(part["usual_wait_s"] - background_rate * part["cruise_s"], 0)
+    queueing_s = max(part["usual_wait_s"] - background_rate * part["usual_cruise_s"], 0)
     return part["usual_wait_s"] * (1 + queueing_s / SHORT_QUEUE_S) ** 2

@@ -4,10 +4,13 @@ A patch is about 12 m of a segment. Time is lost before junctions and around tur
 property of the segment with the patch's distance from one of its ends.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from roadpulse.algorithms.roads.network import Roads
 from roadpulse.algorithms.roads.tags import DEFAULT_KMH
+from roadpulse.core.arrays import ranges
 from roadpulse.core.compiled import Array
 
 QUEUE_PATCHES = 5  # so many patches before a segment's end are told apart, since queues form there
@@ -16,27 +19,26 @@ TURNING_SHARES = (0.15, 0.6)  # these divide the segments on which few, some and
 MOST_APPROACHES = 4
 
 
-def patch_kinds(roads: Roads, segment: Array, patch: Array, turning_share: Array) -> list[Array]:
-    """Return several ways of sorting the patches, each as one small number for each patch.
+def patch_kinds(roads: Roads, segments: Array, turning_share: Array) -> Iterator[Array]:
+    """Yield several ways of sorting the patches of these segments, each as one small number for each patch.
 
-    `segment` is the segment of each patch. `turning_share` has two columns for each patch: the share of its segment's
-    passes that had turned into it, and the share that turned at its end.
+    `turning_share` has two columns for each segment: the share of its passes that had turned into it, and the share
+    that turned at its end.
     """
     graph = roads.graph
-    from_start = patch - graph.patch_first[segment]
-    to_end = graph.patch_first[segment + 1] - 1 - patch
+    patches = np.diff(graph.patch_first)[segments]
+    from_start = ranges(np.zeros_like(patches), patches)
+    to_end = np.repeat(patches - 1, patches) - from_start
+
+    def by_distance(segment_kind: Array, distance: Array, most_patches: int) -> Array:
+        return np.repeat(segment_kind * (most_patches + 1), patches) + np.minimum(distance, most_patches)
+
     turned_in, turns_out = np.searchsorted(TURNING_SHARES, turning_share).T
-    road_class = roads.labels.link_class[graph.segment_link[segment]].astype(np.int64)
-    return [
-        _by_distance(turns_out, to_end, TURN_PATCHES),
-        _by_distance(turned_in, from_start, TURN_PATCHES),
-        _by_distance(_junction_kinds(roads)[segment], to_end, QUEUE_PATCHES),
-        _by_distance(road_class * 2 + roads.labels.signal[segment], to_end, QUEUE_PATCHES),
-    ]
-
-
-def _by_distance(kind: Array, patches: Array, most_patches: int) -> Array:
-    return kind * (most_patches + 1) + np.minimum(patches, most_patches)
+    road_class = roads.labels.link_class[graph.segment_link[segments]].astype(np.int64)
+    yield by_distance(turns_out, to_end, TURN_PATCHES)
+    yield by_distance(turned_in, from_start, TURN_PATCHES)
+    yield by_distance(_junction_kinds(roads)[segments], to_end, QUEUE_PATCHES)
+    yield by_distance(road_class * 2 + roads.labels.signal[segments], to_end, QUEUE_PATCHES)
 
 
 def _junction_kinds(roads: Roads) -> Array:

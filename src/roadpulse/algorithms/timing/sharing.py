@@ -4,12 +4,15 @@ A step is one segment of a path, and an anchor is a fix that was placed on the p
 start or end of a stop. A leg runs from one timepoint to the next.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from roadpulse.algorithms.matching.paths import Paths
 from roadpulse.algorithms.roads.network import Graph
 from roadpulse.algorithms.timing.delay_profile import AT_JUNCTION_M, DelayProfile, is_learned, locate, rule_of
-from roadpulse.algorithms.timing.legs import PART, seconds_to_part, share_leg
+from roadpulse.algorithms.timing.legs import seconds_to_part, share_leg
+from roadpulse.algorithms.timing.parts import PART, append_parts, list_parts, look_up_parts
 from roadpulse.algorithms.timing.refining import move_toward_queues, smooth_offsets
 from roadpulse.algorithms.timing.stops import LEG, NO_STOP, TIMEPOINT, clear_stops_in_jams, judge_legs, list_timepoints
 from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
@@ -18,8 +21,8 @@ from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 # One drive over a segment, or over a part of it.
 TRAVERSAL = np.dtype(
     [
-        ("path", "i8"),
-        ("segment", "i8"),
+        ("path", "i4"),
+        ("segment", "i4"),
         ("enter_ms", "i8"),
         ("exit_ms", "i8"),
         ("metres", "f8"),
@@ -40,7 +43,22 @@ STOP = np.dtype(
         ("kind", "i8"),  # a key of STOP_KINDS
     ]
 )
-MOST_INTERVAL_KEYS = 4096  # the most pairs of a segment and an interval that one leg checks against the jams
+
+
+class Scratch(NamedTuple):
+    """Room for the LEG, TIMEPOINT and PART records of one path at a time."""
+
+    legs: Array
+    timepoints: Array
+    parts: Array
+
+    @classmethod
+    def for_paths(cls, paths: Paths) -> "Scratch":
+        """Return empty arrays with room for any one of these paths."""
+        most_anchors = np.diff(paths.anchor_first).max()
+        most_timepoints = 3 * most_anchors  # a hidden stop adds two to its leg's anchor
+        most_parts = 2 * np.diff(paths.step_first).max() + most_anchors + most_timepoints  # a leg may be listed twice
+        return cls(np.empty(most_anchors, LEG), np.empty(most_timepoints, TIMEPOINT), np.empty(most_parts, PART))
 
 
 def share_time(graph: Graph, profile: DelayProfile, paths: Paths) -> tuple[Array, Array]:
@@ -62,45 +80,65 @@ def find_stops(graph: Graph, profile: DelayProfile, paths: Paths) -> Array:
     return stops
 
 
-@kernel
 def _share_time(graph: Graph, profile: DelayProfile, paths: Paths, with_traversals: bool) -> tuple[Array, Array]:
+    # NumPy, unlike numba, asks the system for large pages, and touches no page of zeros before it is used.
     traversals = np.zeros(len(paths.steps) + 2 * len(paths.anchors) if with_traversals else 0, TRAVERSAL)
     stops = np.empty(len(paths.anchors), STOP)
-    legs, room_for_timepoints, parts, keys = scratch_for(paths)
-    count = 0
-    stop_count = 0
-    for path in range(len(paths.step_first) - 1):
-        steps, anchors = prepare_path(graph, profile, paths, path)
-        judge_legs(graph, profile, steps, anchors, legs)
-        clear_stops_in_jams(profile, steps, anchors, legs, keys)
-        timepoints = room_for_timepoints[: list_timepoints(anchors, legs, room_for_timepoints)]
-        stop_count = _list_stops(path, steps, timepoints, stops, stop_count)
-        if with_traversals:
-            count = _time_path(graph, profile, path, steps, timepoints, parts, traversals, count)
+    count, stop_count = _time_paths(graph, profile, paths, Scratch.for_paths(paths), traversals, stops)
     return traversals[:count], stops[:stop_count]
 
 
 @kernel
-def scratch_for(paths: Paths) -> tuple[Array, Array, Array, Array]:
-    """Return empty arrays of legs, timepoints, parts and interval keys, with room for any one of these paths."""
-    most_anchors = np.diff(paths.anchor_first).max()
-    most_steps = np.diff(paths.step_first).max()
-    legs = np.empty(most_anchors, LEG)
-    timepoints = np.empty(3 * most_anchors, TIMEPOINT)  # a hidden stop adds two to its leg's anchor
-    parts = np.empty(most_steps, PART)
-    keys = np.empty(MOST_INTERVAL_KEYS, np.int64)
-    return legs, timepoints, parts, keys
+def _time_paths(
+    graph: Graph, profile: DelayProfile, paths: Paths, scratch: Scratch, traversals: Array, stops: Array
+) -> tuple[int, int]:
+    """Fill `stops`, and `traversals` unless that is empty. Returns how many traversals and stops there are."""
+    count = 0
+    stop_count = 0
+    for path in range(len(paths.step_first) - 1):
+        steps = paths.steps[paths.step_first[path] : paths.step_first[path + 1]]
+        anchors = paths.anchors[paths.anchor_first[path] : paths.anchor_first[path + 1]]
+        prepare_path(graph, profile, steps, anchors, scratch)
+        judge_path(graph, profile, steps, anchors, scratch)
+        clear_stops_in_jams(profile, anchors, scratch.legs, scratch.parts)
+        timepoints = scratch.timepoints[: cut_at_stops(graph, profile, steps, anchors, scratch)]
+        stop_count = _list_stops(path, steps, timepoints, stops, stop_count)
+        if len(traversals):
+            count = _time_path(graph, profile, path, timepoints, scratch.parts, traversals, count)
+    return count, stop_count
 
 
-@kernel
-def prepare_path(graph: Graph, profile: DelayProfile, paths: Paths, path: int) -> tuple[Array, Array]:
-    """Return one path's steps and anchors, after correcting the anchors' offsets in place."""
-    steps = paths.steps[paths.step_first[path] : paths.step_first[path + 1]]
-    anchors = paths.anchors[paths.anchor_first[path] : paths.anchor_first[path + 1]]
+@lean_kernel
+def prepare_path(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, scratch: Scratch) -> None:
+    """Correct the offsets of one path's anchors in place, and list the parts of its legs."""
     smooth_offsets(anchors)
     if is_learned(profile):
         move_toward_queues(graph, profile, steps, anchors)
-    return steps, anchors
+    list_parts(steps, anchors, scratch.legs, scratch.parts)
+
+
+@lean_kernel
+def judge_path(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, scratch: Scratch) -> None:
+    """Fill in what is expected of a prepared path's parts and legs, and the verdict on each leg."""
+    look_up_parts(graph, profile, scratch.parts[: scratch.legs[len(anchors) - 1]["end_part"]])
+    judge_legs(graph, profile, steps, anchors, scratch.legs, scratch.parts)
+
+
+@lean_kernel
+def cut_at_stops(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, scratch: Scratch) -> int:
+    """List a judged path's timepoints, and the parts of the legs that its stops changed. Returns their number."""
+    legs, timepoints, parts = scratch
+    timepoint_count = list_timepoints(anchors, legs, timepoints)
+    step, step_m = 0, 0.0
+    first_new = count = np.int64(legs[len(anchors) - 1]["end_part"])
+    for leg in range(1, timepoint_count):
+        end = timepoints[leg]
+        if end["end_part"] == 0 and end["stop"] == NO_STOP:
+            end["first_part"] = count
+            count, step, step_m = append_parts(steps, step, step_m, timepoints, leg, parts, count)
+            end["end_part"] = count
+    look_up_parts(graph, profile, parts[first_new:count])
+    return timepoint_count
 
 
 @lean_kernel
@@ -126,41 +164,40 @@ def _list_stops(path: int, steps: Array, timepoints: Array, stops: Array, count:
 
 @lean_kernel
 def _time_path(
-    graph: Graph, profile: DelayProfile, path: int, steps: Array, timepoints: Array, parts: Array,
-    traversals: Array, count: int,
-) -> int:  # fmt: skip
+    graph: Graph, profile: DelayProfile, path: int, timepoints: Array, parts: Array, traversals: Array, count: int
+) -> int:
     """Append one path's traversals, and return their new number. All along, traversals[count] is the one under way."""
     first_traversal = count
     rule = rule_of(profile)
-    step, _, step_m = locate(steps, 0, 0.0, timepoints[0]["offset_m"])
-    _enter(traversals[count], path, steps[step]["segment"], timepoints[0]["time_ms"])
+    segment = parts[0]["segment"]
+    _enter(traversals[count], path, segment, timepoints[0]["time_ms"])
     traversals[count]["fixes"] = 1
     for leg in range(1, len(timepoints)):
         start, end = timepoints[leg - 1], timepoints[leg]
         if end["stop"] != NO_STOP:
             count = _leave(traversals, count, start["time_ms"], always_keep=False)
-            _enter(traversals[count], path, steps[step]["segment"], end["time_ms"])
+            _enter(traversals[count], path, segment, end["time_ms"])
         else:
             if end["untimed"] != start["untimed"] and start["stop"] == NO_STOP and leg > 1:
                 # The timed part of a segment keeps its speed.
                 count = _leave(traversals, count, start["time_ms"], always_keep=False)
-                _enter(traversals[count], path, steps[step]["segment"], start["time_ms"])
-            shared = share_leg(graph, profile, rule, steps, step, step_m, timepoints, leg, parts)
-            for number in range(shared.size):
-                part = parts[number]
+                _enter(traversals[count], path, segment, start["time_ms"])
+            own_parts = parts[end["first_part"] : end["end_part"]]
+            shared = share_leg(graph, profile, rule, timepoints, leg, own_parts)
+            for number, part in enumerate(own_parts):
+                segment = part["segment"]
                 if number > 0:
                     junction_ms = start["time_ms"] + round(1000 * seconds_to_part(shared, part))
                     junction_ms = max(junction_ms, traversals[count]["enter_ms"])
                     is_whole_step = number > 1
                     count = _leave(traversals, count, junction_ms, always_keep=is_whole_step)
-                    _enter(traversals[count], path, part["segment"], junction_ms)
+                    _enter(traversals[count], path, segment, junction_ms)
                 traversal = traversals[count]
                 traversal["metres"] += part["to_m"] - part["from_m"]
                 traversal["inferred"] |= end["inferred"]
                 traversal["untimed"] |= end["untimed"]
                 traversal["leg_ms"] = max(traversal["leg_ms"], end["time_ms"] - start["time_ms"])
         traversals[count]["fixes"] += end["fixes"]
-        step, _, step_m = locate(steps, step, step_m, end["offset_m"])
 
     is_only_one = count == first_traversal
     count = _leave(traversals, count, timepoints[-1]["time_ms"], always_keep=is_only_one)

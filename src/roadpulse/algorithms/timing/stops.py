@@ -13,12 +13,9 @@ import numpy as np
 
 from roadpulse.algorithms.roads.network import Graph
 from roadpulse.algorithms.timing.delay_profile import (
-    INTERVAL_MS,
     DelayProfile,
-    expected_on_stretch,
-    find_interval,
+    has_interval,
     interval_key,
-    leg_hour,
     leg_seconds,
     locate,
     patch_at,
@@ -31,13 +28,16 @@ ON_TIME = 1  # it shows that the road was free
 HIDDEN = 2  # it holds a hidden stop
 KERB = 3  # it is part of a kerb stop
 STOP_KINDS = {HIDDEN: "hidden", KERB: "kerb"}
-LEG = np.dtype([("expected_s", "f8"), ("verdict", "i8")])
+# A leg's parts are those from `first_part` up to `end_part`.
+LEG = np.dtype([("first_part", "i4"), ("end_part", "i4"), ("expected_s", "f8"), ("verdict", "i8")])
 
 # A moment at which the vehicle's offset is taken as known: an anchor, or the start or end of a hidden stop.
 TIMEPOINT = np.dtype(
     [
         ("time_ms", "i8"),
         ("offset_m", "f8"),
+        ("first_part", "i4"),  # of the leg that ends here; both are 0 until its parts are listed
+        ("end_part", "i4"),
         ("speed_mps", "f4"),  # this and the next two are as in an anchor
         ("late_s", "f4"),
         ("untimed", "u1"),
@@ -79,10 +79,10 @@ BACKWARD, FORWARD = -1, 1  # directions along the path
 
 
 @lean_kernel
-def judge_legs(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, legs: Array) -> None:
-    """Fill legs[k], a LEG record, with the expected seconds and the verdict of the leg that ends at anchor k."""
-    step, step_m = _find_hidden_stops(graph, profile, steps, anchors, legs)
-    _find_kerb_stops(graph, profile, steps, step, step_m, anchors, legs)
+def judge_legs(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, legs: Array, parts: Array) -> None:
+    """Fill in the expected seconds and the verdict of legs[k], the LEG that ends at anchor k, from its parts."""
+    _find_hidden_stops(profile, anchors, legs, parts)
+    _find_kerb_stops(graph, profile, steps, anchors, legs)
 
 
 @lean_kernel
@@ -92,26 +92,23 @@ def is_stop(verdict: int) -> bool:
 
 
 @lean_kernel
-def _find_hidden_stops(
-    graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, legs: Array
-) -> tuple[int, float]:
-    """Judge each leg as HIDDEN, ON_TIME or DRIVEN. Returns the `step` and `step_m` at which it ended."""
-    step, step_m = 0, 0.0
+def _find_hidden_stops(profile: DelayProfile, anchors: Array, legs: Array, parts: Array) -> None:
+    """Judge each leg as HIDDEN, ON_TIME or DRIVEN."""
     late_in_a_row = 0
     legs[0]["verdict"] = DRIVEN
     for leg in range(1, len(anchors)):
-        start_m = anchors[leg - 1]["offset_m"]
-        end_m = anchors[leg]["offset_m"]
-        step, _, step_m = locate(steps, step, step_m, start_m)
-        hour = leg_hour(anchors, leg)
-        cruise_s, wait_s, passes = expected_on_stretch(graph, profile, steps, step, step_m, start_m, end_m, hour)
+        own_parts = parts[legs[leg]["first_part"] : legs[leg]["end_part"]]
+        cruise_s = wait_s = 0.0
+        for part in own_parts:
+            cruise_s += part["usual_cruise_s"]
+            wait_s += part["usual_wait_s"]
         expected_s = cruise_s + wait_s
         taken_s = leg_seconds(anchors, leg)
         tolerance_s = max(LEAST_HIDDEN_S, LATE_SPREAD * math.sqrt(expected_s) + LATE_WAIT_SHARE * wait_s)
-        can_be_judged = passes >= LEAST_PASSES and end_m - start_m > STILL_M
+        has_moved = anchors[leg]["offset_m"] - anchors[leg - 1]["offset_m"] > STILL_M
 
         legs[leg]["expected_s"] = expected_s
-        if can_be_judged and taken_s - expected_s > tolerance_s:
+        if taken_s - expected_s > tolerance_s and has_moved and _mean_passes(profile, own_parts) >= LEAST_PASSES:
             legs[leg]["verdict"] = HIDDEN
             late_in_a_row += 1
         else:
@@ -121,14 +118,22 @@ def _find_hidden_stops(
         if late_in_a_row > LONGEST_LATE_RUN:
             for late_leg in range(leg - LONGEST_LATE_RUN, leg + 1):
                 legs[late_leg]["verdict"] = DRIVEN
-    return step, step_m
 
 
 @lean_kernel
-def _find_kerb_stops(
-    graph: Graph, profile: DelayProfile, steps: Array, step: int, step_m: float, anchors: Array, legs: Array
-) -> None:
+def _mean_passes(profile: DelayProfile, parts: Array) -> float:
+    """How often the fleet drove these parts, weighted by their cruising times."""
+    weighted_passes = cruise_s = 0.0
+    for part in parts:
+        weighted_passes += part["usual_cruise_s"] * profile.passes[part["segment"]]
+        cruise_s += part["usual_cruise_s"]
+    return weighted_passes / (cruise_s + 1e-9)
+
+
+@lean_kernel
+def _find_kerb_stops(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, legs: Array) -> None:
     """Judge each run of still legs between two moving ones, and mark its legs as KERB if it is a kerb stop."""
+    step, step_m = 0, 0.0
     first = 0  # the anchor at which the last moving leg ended; 0 until there is one
     for leg in range(1, len(anchors)):
         metres = anchors[leg]["offset_m"] - anchors[leg - 1]["offset_m"]
@@ -206,36 +211,16 @@ def _drives_freely(anchors: Array, legs: Array, anchor: int, direction: int) -> 
 
 
 @lean_kernel
-def list_intervals(steps: Array, step: int, step_m: float, anchors: Array, leg: int, keys: Array, count: int) -> int:
-    """Append the key of every segment and interval of a leg to the first `count` keys, as far as they fit.
-
-    Returns the new count.
-    """
-    first_step, _, step_m = locate(steps, step, step_m, anchors[leg - 1]["offset_m"])
-    last_step, _, _ = locate(steps, first_step, step_m, anchors[leg]["offset_m"])
-    first_interval = anchors[leg - 1]["time_ms"] // INTERVAL_MS
-    last_interval = anchors[leg]["time_ms"] // INTERVAL_MS
-    for covered in range(first_step, last_step + 1):
-        for interval in range(first_interval, last_interval + 1):
-            if count < len(keys):
-                keys[count] = interval_key(steps[covered]["segment"], interval * INTERVAL_MS)
-                count += 1
-    return count
-
-
-@lean_kernel
-def clear_stops_in_jams(profile: DelayProfile, steps: Array, anchors: Array, legs: Array, keys: Array) -> None:
-    """Change the verdict to DRIVEN for each stop whose leg meets one of the profile's jams. `keys` is scratch space."""
-    if len(profile.jam_intervals) == 0:
-        return
-    step, step_m = 0, 0.0
+def clear_stops_in_jams(profile: DelayProfile, anchors: Array, legs: Array, parts: Array) -> None:
+    """Change the verdict to DRIVEN for each stop whose leg meets one of the profile's jams."""
     for leg in range(1, len(anchors)):
-        if is_stop(legs[leg]["verdict"]):
-            step, _, step_m = locate(steps, step, step_m, anchors[leg - 1]["offset_m"])
-            count = list_intervals(steps, step, step_m, anchors, leg, keys, 0)
-            for key in keys[:count]:
-                if find_interval(profile.jam_intervals, key) >= 0:
-                    legs[leg]["verdict"] = DRIVEN
+        if not is_stop(legs[leg]["verdict"]):
+            continue
+        for part in parts[legs[leg]["first_part"] : legs[leg]["end_part"]]:
+            first_key = interval_key(part["segment"], anchors[leg - 1]["time_ms"])
+            last_key = interval_key(part["segment"], anchors[leg]["time_ms"])
+            if has_interval(profile.jam_intervals, first_key, last_key):
+                legs[leg]["verdict"] = DRIVEN
 
 
 @lean_kernel
@@ -257,6 +242,9 @@ def list_timepoints(anchors: Array, legs: Array, timepoints: Array) -> int:
             count = _append(timepoints, count, time_ms, anchors[leg]["offset_m"], inferred, stop=NO_STOP, fixes=1)
             timepoints[count - 1]["late_s"] = anchors[leg]["late_s"]
             timepoints[count - 1]["untimed"] = anchors[leg]["untimed"]
+            if not follows_stop:  # that one begins where the standstill began
+                timepoints[count - 1]["first_part"] = legs[leg]["first_part"]
+                timepoints[count - 1]["end_part"] = legs[leg]["end_part"]
         timepoints[count - 1]["speed_mps"] = anchors[leg]["speed_mps"]
     return count
 
@@ -294,6 +282,8 @@ def _append(timepoints: Array, count: int, time_ms: int, offset_m: float, inferr
     timepoint = timepoints[count]
     timepoint["time_ms"] = time_ms
     timepoint["offset_m"] = offset_m
+    timepoint["first_part"] = 0
+    timepoint["end_part"] = 0
     timepoint["speed_mps"] = np.nan
     timepoint["late_s"] = 0
     timepoint["untimed"] = 0

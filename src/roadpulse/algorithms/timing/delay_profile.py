@@ -91,6 +91,11 @@ def free_flow_profile(graph: Graph) -> DelayProfile:
     )
 
 
+def whole_waits(profile: DelayProfile) -> Array:
+    """Return the waiting seconds that are expected on the whole of each segment, before the factor for the hour."""
+    return np.diff(profile.wait_sum_s.take(profile.patch_first))
+
+
 @lean_kernel
 def rule_of(profile: DelayProfile) -> Rule:
     """Return the rule that was chosen for a profile."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from roadpulse.algorithms.matching.paths import Paths
 from roadpulse.algorithms.roads.network import Graph
-from roadpulse.algorithms.timing.delay_profile import DelayProfile, Rule
+from roadpulse.algorithms.timing.delay_profile import DelayProfile, Rule, whole_waits
 from roadpulse.algorithms.timing.legs import PUNCTUAL_S, Leg, seconds_to, share_leg
 from roadpulse.algorithms.timing.parts import PART, append_parts, look_up_parts
 from roadpulse.core.arrays import split_mix
@@ -50,7 +50,7 @@ def without_held_out(paths: Paths) -> Paths:
 
 def tally_held_out(graph: Graph, profile: DelayProfile, paths: Paths, tally: Array) -> None:
     """Add the errors on these paths' held-out fixes to `tally`, which has two numbers for each of TALLY_KEYS."""
-    _tally_errors(graph, profile, paths, _is_held_out(paths), np.array(RULES, float), tally)
+    _tally_errors(graph, profile, whole_waits(profile), paths, _is_held_out(paths), np.array(RULES, float), tally)
 
 
 def choose_rule(profile: DelayProfile, tally: Array) -> DelayProfile:
@@ -98,7 +98,7 @@ def _is_held_out(paths: Paths) -> Array:
 
 @kernel
 def _tally_errors(
-    graph: Graph, profile: DelayProfile, paths: Paths, is_held: Array, rules: Array, tally: Array
+    graph: Graph, profile: DelayProfile, whole_wait_s: Array, paths: Paths, is_held: Array, rules: Array, tally: Array
 ) -> None:
     room = np.empty(np.diff(paths.step_first).max(), PART)
     joined = np.empty(4, paths.anchors.dtype)  # the two in the middle are the leg, which so lies inside a path
@@ -116,7 +116,7 @@ def _tally_errors(
                 continue
             size, step, step_m = append_parts(steps, step, step_m, joined, 2, room, 0)
             parts = room[:size]
-            look_up_parts(graph, profile, parts)
+            look_up_parts(graph, profile, whole_wait_s, parts)
             seconds = (held["time_ms"] - start["time_ms"]) / 1000
             is_late = joined[2]["late_s"] > PUNCTUAL_S
             driven_m = usual_error_m = 0.0

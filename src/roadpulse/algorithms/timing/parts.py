@@ -27,7 +27,8 @@ PART = np.dtype(
         ("from_m", "f8"),  # along the segment
         ("to_m", "f8"),
         ("before_m", "f8"),  # the length of the leg's parts before it
-        # What the profile expects.
+        # What `look_up_parts` finds.
+        ("share", "f8"),  # of the segment's length
         ("usual_cruise_s", "f8"),
         ("usual_wait_s", "f8"),
         # What `share_leg` gives it.
@@ -83,9 +84,18 @@ def _place(part: Record, segment: int, hour: int, from_m: float, to_m: float, be
 
 
 @lean_kernel
-def look_up_parts(graph: Graph, profile: DelayProfile, parts: Array) -> None:
-    """Fill in the cruising and the waiting that the profile expects on each of these parts."""
+def look_up_parts(graph: Graph, profile: DelayProfile, whole_wait_s: Array, parts: Array) -> None:
+    """Fill in what the profile expects on each of these parts. `whole_wait_s` is from `whole_waits`.
+
+    Most parts are whole segments, for which the profile's patches need not be read.
+    """
     for part in parts:
-        part["usual_cruise_s"], part["usual_wait_s"] = expected_on_segment(
-            graph, profile, part["segment"], part["from_m"], part["to_m"], part["hour"]
-        )
+        segment = part["segment"]
+        part["share"] = (part["to_m"] - part["from_m"]) / graph.length_m[segment]
+        part["usual_cruise_s"] = profile.cruise_s[segment]
+        part["usual_wait_s"] = whole_wait_s[segment] * profile.hour_factor[profile.hour_row[segment], part["hour"]]
+    for part in parts:
+        if part["share"] != 1 or part["usual_wait_s"] == 0:  # a segment without patches has no sum
+            part["usual_cruise_s"], part["usual_wait_s"] = expected_on_segment(
+                graph, profile, part["segment"], part["from_m"], part["to_m"], part["hour"]
+            )

@@ -4,13 +4,20 @@ A step is one segment of a path, and an anchor is a fix that was placed on the p
 start or end of a stop. A leg runs from one timepoint to the next.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from roadpulse.algorithms.matching.paths import Paths
 from roadpulse.algorithms.roads.network import Graph
-from roadpulse.algorithms.timing.delay_profile import AT_JUNCTION_M, DelayProfile, is_learned, locate, rule_of
+from roadpulse.algorithms.timing.delay_profile import (
+    AT_JUNCTION_M,
+    DelayProfile,
+    is_learned,
+    locate,
+    rule_of,
+    whole_waits,
+)
 from roadpulse.algorithms.timing.legs import seconds_to_part, share_leg
 from roadpulse.algorithms.timing.parts import PART, append_parts, list_parts, look_up_parts
 from roadpulse.algorithms.timing.refining import move_toward_queues, smooth_offsets
@@ -46,19 +53,21 @@ STOP = np.dtype(
 
 
 class Scratch(NamedTuple):
-    """Room for the LEG, TIMEPOINT and PART records of one path at a time."""
+    """Room for the LEG, TIMEPOINT and PART records of one path at a time, and the profile's `whole_waits`."""
 
     legs: Array
     timepoints: Array
     parts: Array
+    whole_wait_s: Array
 
     @classmethod
-    def for_paths(cls, paths: Paths) -> "Scratch":
+    def of(cls, profile: DelayProfile, paths: Paths) -> Self:
         """Return empty arrays with room for any one of these paths."""
         most_anchors = np.diff(paths.anchor_first).max()
         most_timepoints = 3 * most_anchors  # a hidden stop adds two to its leg's anchor
         most_parts = 2 * np.diff(paths.step_first).max() + most_anchors + most_timepoints  # a leg may be listed twice
-        return cls(np.empty(most_anchors, LEG), np.empty(most_timepoints, TIMEPOINT), np.empty(most_parts, PART))
+        legs, timepoints = np.empty(most_anchors, LEG), np.empty(most_timepoints, TIMEPOINT)
+        return cls(legs, timepoints, np.empty(most_parts, PART), whole_waits(profile))
 
 
 def share_time(graph: Graph, profile: DelayProfile, paths: Paths) -> tuple[Array, Array]:
@@ -84,7 +93,7 @@ def _share_time(graph: Graph, profile: DelayProfile, paths: Paths, with_traversa
     # NumPy, unlike numba, asks the system for large pages, and touches no page of zeros before it is used.
     traversals = np.zeros(len(paths.steps) + 2 * len(paths.anchors) if with_traversals else 0, TRAVERSAL)
     stops = np.empty(len(paths.anchors), STOP)
-    count, stop_count = _time_paths(graph, profile, paths, Scratch.for_paths(paths), traversals, stops)
+    count, stop_count = _time_paths(graph, profile, paths, Scratch.of(profile, paths), traversals, stops)
     return traversals[:count], stops[:stop_count]
 
 
@@ -120,14 +129,15 @@ def prepare_path(graph: Graph, profile: DelayProfile, steps: Array, anchors: Arr
 @lean_kernel
 def judge_path(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, scratch: Scratch) -> None:
     """Fill in what is expected of a prepared path's parts and legs, and the verdict on each leg."""
-    look_up_parts(graph, profile, scratch.parts[: scratch.legs[len(anchors) - 1]["end_part"]])
-    judge_legs(graph, profile, steps, anchors, scratch.legs, scratch.parts)
+    legs, _, parts, whole_wait_s = scratch
+    look_up_parts(graph, profile, whole_wait_s, parts[: legs[len(anchors) - 1]["end_part"]])
+    judge_legs(graph, profile, steps, anchors, legs, parts)
 
 
 @lean_kernel
 def cut_at_stops(graph: Graph, profile: DelayProfile, steps: Array, anchors: Array, scratch: Scratch) -> int:
     """List a judged path's timepoints, and the parts of the legs that its stops changed. Returns their number."""
-    legs, timepoints, parts = scratch
+    legs, timepoints, parts, whole_wait_s = scratch
     timepoint_count = list_timepoints(anchors, legs, timepoints)
     step, step_m = 0, 0.0
     first_new = count = np.int64(legs[len(anchors) - 1]["end_part"])
@@ -137,7 +147,7 @@ def cut_at_stops(graph: Graph, profile: DelayProfile, steps: Array, anchors: Arr
             end["first_part"] = count
             count, step, step_m = append_parts(steps, step, step_m, timepoints, leg, parts, count)
             end["end_part"] = count
-    look_up_parts(graph, profile, parts[first_new:count])
+    look_up_parts(graph, profile, whole_wait_s, parts[first_new:count])
     return timepoint_count
 
 

@@ -6,7 +6,6 @@ from anchor k - 1 to anchor k. An interval is five minutes on one segment.
 """
 
 from collections.abc import Iterable
-from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ from roadpulse.algorithms.timing.jam_counts import (
     list_late_intervals,
 )
 from roadpulse.algorithms.timing.legs import share_leg
-from roadpulse.algorithms.timing.place_counts import SharedSums, count_places, count_shared, count_turns
+from roadpulse.algorithms.timing.place_counts import PlaceSums, SharedSums, count_places, count_shared, count_turns
 from roadpulse.algorithms.timing.sharing import Scratch, cut_at_stops, judge_path, prepare_path
 from roadpulse.algorithms.timing.stops import NO_STOP
 from roadpulse.core.arrays import with_room
@@ -53,12 +52,6 @@ class Tally(NamedTuple):
     keys: Array
     values: Array
 
-    @classmethod
-    def counted(cls, kind: int, values: Array) -> "Tally":
-        """Return the tally of those rows of `values` that are not zero. A row's number is its key."""
-        keys = np.flatnonzero(np.logical_or(values[:, 0], values[:, 1]))
-        return cls(kind, keys, values.take(keys, axis=0))
-
     def of(self, keys: Array) -> Array:
         """Return the values of these keys, with zeros where nothing was counted."""
         place = np.searchsorted(self.keys, keys)
@@ -77,61 +70,74 @@ def tally_round(graph: Graph, profile: DelayProfile, round_: int, batches: Itera
         tallies = tally_round(graph, free_flow_profile(graph), PLACES, [paths])
         totals = {tally.kind: tally for tally in tallies}
     """
-    return (_places_round, _speeds_round, _hours_round)[round_](graph, profile, batches)
+    rounds = {PLACES: _places_round, SPEEDS: _speeds_round, HOURS: _hours_round}
+    return rounds[round_](graph, profile, batches)
 
 
 def _places_round(graph: Graph, profile: DelayProfile, batches: Iterable[Paths]) -> list[Tally]:
-    patches, segments = graph.patch_first[-1], len(graph.length_m)
-    sums = _zeros({SEEN: patches, PASSED: patches + 1, TURNED: segments, HELD_OUT: len(TALLY_KEYS)})
+    places = PlaceSums.zeros(graph)
+    turned, held_out = _zeros(len(graph.length_m)), _zeros(len(TALLY_KEYS))
+    straight_on = np.full(len(graph.length_m), -1, np.int32)
     for paths in batches:
         kept = without_held_out(paths)
-        sums[HELD_OUT][-1, 0] += len(paths.anchors) - len(kept.anchors)
-        _tally_places(graph, profile, kept, Scratch.for_paths(kept), sums[SEEN], sums[PASSED], sums[TURNED])
-    return list(starmap(Tally.counted, sums.items()))
+        held_out[-1, 0] += len(paths.anchors) - len(kept.anchors)
+        _tally_places(graph, profile, kept, Scratch.of(profile, kept), places, straight_on, turned)
+    places.finish(graph)
+    return _tallies({SEEN: places.seen, PASSED: places.passed, TURNED: turned, HELD_OUT: held_out})
 
 
 def _speeds_round(graph: Graph, profile: DelayProfile, batches: Iterable[Paths]) -> list[Tally]:
-    patches, segments = graph.patch_first[-1], len(graph.length_m)
-    sums = _zeros({SEEN: patches, PASSED: patches + 1, CRUISED: segments, QUEUED: patches, WHOLE: segments})
-    shared = SharedSums(sums[CRUISED], sums[QUEUED], sums[WHOLE])
-    late_keys = [
-        _tally_speeds(graph, profile, kept, Scratch.for_paths(kept), sums[SEEN], sums[PASSED], shared)
-        for kept in map(without_held_out, batches)
-    ]
-    keys, counts = np.unique(np.concatenate([np.zeros(0, np.int64), *late_keys]), return_counts=True)
-    return [*starmap(Tally.counted, sums.items()), Tally(LATE, keys, np.column_stack([counts, np.zeros_like(counts)]))]
+    places = PlaceSums.zeros(graph)
+    cruised, queued, whole = _zeros(len(graph.length_m)), _zeros(graph.patch_first[-1]), _zeros(len(graph.length_m))
+    shared = SharedSums(cruised, queued, whole)
+    late_keys = [np.zeros(0, np.int64)]
+    for kept in map(without_held_out, batches):
+        late_keys.append(_tally_speeds(graph, profile, kept, Scratch.of(profile, kept), places, shared))
+    places.finish(graph)
+    keys, counts = np.unique(np.concatenate(late_keys), return_counts=True)
+    late = Tally(LATE, keys, np.column_stack([counts, np.zeros_like(counts)]))
+    return [*_tallies({SEEN: places.seen, PASSED: places.passed, CRUISED: cruised, QUEUED: queued, WHOLE: whole}), late]
 
 
 def _hours_round(graph: Graph, profile: DelayProfile, batches: Iterable[Paths]) -> list[Tally]:
     suspects = Suspects.of(profile.jam_intervals)  # they are only suspected of being jams in this round
-    segment_hours = DAY_HOURS * len(graph.length_m)
-    sums = _zeros({WAITED: segment_hours, JAM_EVIDENCE: len(suspects.place), HELD_OUT: len(TALLY_KEYS)})
+    waited, held_out = _zeros(DAY_HOURS * len(graph.length_m)), _zeros(len(TALLY_KEYS))
     for paths in batches:
-        tally_held_out(graph, profile, paths, sums[HELD_OUT])
-        _tally_hours(graph, profile, paths, Scratch.for_paths(paths), suspects, sums[WAITED], sums[JAM_EVIDENCE])
-    return list(starmap(Tally.counted, sums.items()))
+        tally_held_out(graph, profile, paths, held_out)
+        _tally_hours(graph, profile, paths, Scratch.of(profile, paths), suspects, waited)
+    return _tallies({WAITED: waited, JAM_EVIDENCE: suspects.evidence_by_key(), HELD_OUT: held_out})
 
 
-def _zeros(keys_by_kind: dict[int, int]) -> dict[int, Array]:
-    """Room for the values of some kinds. Though as large as the map, it takes memory only where the fleet drove."""
-    return {kind: np.zeros((keys, 2), np.int64) for kind, keys in keys_by_kind.items()}
+def _zeros(keys: int) -> Array:
+    """Room for the values of a tally. Though as large as the map, it takes memory only where the fleet drove."""
+    return np.zeros((keys, 2), np.int64)
+
+
+def _tallies(values_by_kind: dict[int, Array]) -> list[Tally]:
+    """The rows that are not zero, each with its number as its key."""
+    tallies = []
+    for kind, values in values_by_kind.items():
+        keys = np.flatnonzero(np.logical_or(values[:, 0], values[:, 1]))
+        tallies.append(Tally(kind, keys, values.take(keys, axis=0)))
+    return tallies
 
 
 @kernel
 def _tally_places(
-    graph: Graph, profile: DelayProfile, paths: Paths, scratch: Scratch, seen: Array, passed: Array, turned: Array
-) -> None:
+    graph: Graph, profile: DelayProfile, paths: Paths, scratch: Scratch,
+    places: PlaceSums, straight_on: Array, turned: Array,
+) -> None:  # fmt: skip
     for path in range(len(paths.step_first) - 1):
         steps = paths.steps[paths.step_first[path] : paths.step_first[path + 1]]
         anchors = paths.anchors[paths.anchor_first[path] : paths.anchor_first[path + 1]]
         prepare_path(graph, profile, steps, anchors, scratch)
-        count_places(graph, anchors, scratch.legs, scratch.parts, seen, passed)
-        count_turns(graph, steps, turned)
+        count_places(graph, anchors, scratch.legs, scratch.parts, places)
+        count_turns(graph, steps, straight_on, turned)
 
 
 @kernel
 def _tally_speeds(
-    graph: Graph, profile: DelayProfile, paths: Paths, scratch: Scratch, seen: Array, passed: Array, shared: SharedSums
+    graph: Graph, profile: DelayProfile, paths: Paths, scratch: Scratch, places: PlaceSums, shared: SharedSums
 ) -> Array:
     """Returns the key of each interval in which a path was late."""
     late_keys = np.empty(0, np.int64)
@@ -141,7 +147,7 @@ def _tally_speeds(
         anchors = paths.anchors[paths.anchor_first[path] : paths.anchor_first[path + 1]]
         prepare_path(graph, profile, steps, anchors, scratch)
         judge_path(graph, profile, steps, anchors, scratch)
-        count_places(graph, anchors, scratch.legs, scratch.parts, seen, passed)
+        count_places(graph, anchors, scratch.legs, scratch.parts, places)
         timepoints = scratch.timepoints[: cut_at_stops(graph, profile, steps, anchors, scratch)]
         count_shared(graph, profile, timepoints, scratch.parts, shared)
         late_keys = with_room(late_keys, count + MOST_LATE_INTERVALS)
@@ -152,9 +158,8 @@ def _tally_speeds(
 
 @kernel
 def _tally_hours(
-    graph: Graph, profile: DelayProfile, paths: Paths, scratch: Scratch,
-    suspects: Suspects, waited: Array, jam_evidence: Array,
-) -> None:  # fmt: skip
+    graph: Graph, profile: DelayProfile, paths: Paths, scratch: Scratch, suspects: Suspects, waited: Array
+) -> None:
     late_keys = np.empty(MOST_LATE_INTERVALS, np.int64)
     for path in range(len(paths.step_first) - 1):
         steps = paths.steps[paths.step_first[path] : paths.step_first[path + 1]]
@@ -162,8 +167,8 @@ def _tally_hours(
         prepare_path(graph, profile, steps, anchors, scratch)
         judge_path(graph, profile, steps, anchors, scratch)
         late_count = list_late_intervals(anchors, scratch.legs, scratch.parts, late_keys)
-        count_late(suspects, late_keys[:late_count], jam_evidence)
-        count_on_time(suspects, anchors, scratch.legs, scratch.parts, jam_evidence)
+        count_late(suspects, late_keys[:late_count])
+        count_on_time(suspects, anchors, scratch.legs, scratch.parts)
         timepoints = scratch.timepoints[: cut_at_stops(graph, profile, steps, anchors, scratch)]
         _count_waiting(graph, profile, timepoints, scratch.parts, waited)
 

@@ -24,7 +24,7 @@ from roadpulse.algorithms.timing.delay_profile import free_flow_profile
 from roadpulse.algorithms.timing.sharing import share_time
 from roadpulse.algorithms.trajectories.cleaning import KEPT, clean_days
 from roadpulse.algorithms.trajectories.cutting import cut_tracks
-from roadpulse.algorithms.trajectories.queues import EVENT
+from roadpulse.algorithms.trajectories.events import EVENT
 from roadpulse.core.arrays import firsts
 from roadpulse.core.days import DAY_MS
 from roadpulse.core.errors import InputError

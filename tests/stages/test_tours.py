@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import roadpulse
+from roadpulse.algorithms.trajectories.events import BUCKET_M
 from roadpulse.algorithms.trajectories.standstills import choose_threshold
 from roadpulse.core.geometry import to_xyz
 
@@ -110,10 +111,11 @@ def test_a_vehicle_that_goes_back_the_way_it_came_was_parked_beside_the_queue():
     assert (result.stops.vehicle_id.tolist(), len(result.jams)) == (["visitor"], 3)
 
 
-def test_a_queue_is_seen_whole_across_the_face_between_two_buckets(monkeypatch):
-    middle_m = to_xyz(*degrees([(985, 0)]))[0, 1]
-    monkeypatch.setattr("roadpulse.stages.jams.BUCKET_M", abs(middle_m) / 30)
-    assert len(cut(*queue([600] * 4)).jams) == 4
+def test_a_queue_is_seen_whole_across_the_face_between_two_buckets():
+    x, y, _ = to_xyz(*degrees([(985, 0)]))[0]
+    face_m = round(y / BUCKET_M) * BUCKET_M
+    shift_deg = np.degrees(np.arcsin(face_m / np.hypot(x, y)) - np.arctan2(y, x))
+    assert len(cut(*(rows.assign(lon=rows.lon + shift_deg) for rows in queue([600] * 4))).jams) == 4
 
 
 def test_spark_joins_the_tours_over_a_jam(cut_in_spark, collect):

@@ -27,7 +27,7 @@ LEAST_SPIKE_M = 80.0  # a shorter jump may be ordinary noise
 MOST_SPIKE_FIXES = 3
 DRIVING_MPS = 15 / 3.6  # in a straight line
 
-PACE_WINDOW_GAPS = 8  # the pace is judged from this many gaps on each side
+PACE_WINDOW_GAPS = 8  # the pace is judged from this many gaps on each side; `_upper_quartile_s` allows up to 9
 SLOWEST_PACE_S = 900.0
 OVERDUE_PACES = 2.5  # a report is overdue after this many times the pace
 
@@ -53,11 +53,10 @@ def clean_days(day_first: Array, time_ms: Array, xyz: Array) -> tuple[Array, Arr
     gap_s = np.full(fixes, np.nan)
     pace_s = np.full(fixes, np.nan)
     rows = np.empty(fixes, np.int64)  # its first `count` items are the day's rows that are still kept
-    window_s = np.empty(PACE_WINDOW_GAPS)
     long_gaps_s = np.empty(int(DAY_MS / 1000 / SHORTEST_HEARTBEAT_S) + 1)
     for day in range(len(day_first) - 1):
         count = _keep_one_fix_per_time(day_first[day], day_first[day + 1], time_ms, xyz, verdict, rows)
-        _measure_pace(rows, count, time_ms, gap_s, pace_s, window_s)
+        _measure_pace(rows, count, time_ms, gap_s, pace_s)
         _allow_heartbeats(rows, count, gap_s, pace_s, long_gaps_s)
         count = _drop_spikes(rows, count, time_ms, xyz, verdict, gap_s, pace_s)
         for k in range(1, count - 1):
@@ -141,7 +140,7 @@ def _keep_one_fix_per_time(first: int, end: int, time_ms: Array, xyz: Array, ver
 
 
 @lean_kernel
-def _measure_pace(rows: Array, count: int, time_ms: Array, gap_s: Array, pace_s: Array, window_s: Array) -> None:
+def _measure_pace(rows: Array, count: int, time_ms: Array, gap_s: Array, pace_s: Array) -> None:
     """Fill in the gaps and paces. A pace is the upper quartile of the gaps before or after a fix, whichever is longer.
 
     Both sides are looked at because devices change their pace.
@@ -153,15 +152,26 @@ def _measure_pace(rows: Array, count: int, time_ms: Array, gap_s: Array, pace_s:
         for wanted_start in (k - PACE_WINDOW_GAPS, k):
             # Near a day's ends the windows slide inward: a gap or two would say little.
             start = max(min(wanted_start, count - PACE_WINDOW_GAPS - 1), 1)
-            end = min(start + PACE_WINDOW_GAPS + 1, count)
-            size = 0
-            for other in range(start, end):
-                if other != k:
-                    size = _insert_sorted(window_s, size, gap_s[rows[other]])
-            if size > 0:
-                upper_quartile_s = window_s[(size - 1) * 3 // 4]
-                pace = np.fmax(pace, upper_quartile_s)
+            pace = np.fmax(pace, _upper_quartile_s(rows, count, gap_s, start, k))
         pace_s[rows[k]] = np.minimum(pace, SLOWEST_PACE_S)
+
+
+@lean_kernel
+def _upper_quartile_s(rows: Array, count: int, gap_s: Array, start: int, left_out: int) -> float:
+    """The upper quartile of up to PACE_WINDOW_GAPS gaps from rows[start] on, without one. NaN if there are none.
+
+    Of so few it is among the longest three, and keeping those is far quicker than sorting.
+    """
+    longest_s = second_s = third_s = 0.0
+    size = 0
+    for k in range(start, min(start + PACE_WINDOW_GAPS + (left_out >= start), count)):
+        size += k != left_out
+        own_s = gap_s[rows[k]] * (k != left_out)
+        third_s = max(third_s, min(second_s, own_s))
+        second_s = max(second_s, min(longest_s, own_s))
+        longest_s = max(longest_s, own_s)
+    longer_gaps = size - 1 - (size - 1) * 3 // 4
+    return (longest_s, second_s, third_s)[longer_gaps] if size else np.nan
 
 
 @lean_kernel
@@ -180,19 +190,6 @@ def _allow_heartbeats(rows: Array, count: int, gap_s: Array, pace_s: Array, long
                 alike += abs(other_s - own_s) <= HEARTBEAT_TOLERANCE * own_s
             if alike >= LEAST_HEARTBEATS:
                 pace_s[rows[k]] = min(own_s, SLOWEST_PACE_S)
-
-
-@lean_kernel
-def _insert_sorted(values: Array, size: int, value: float) -> int:
-    """Insert into the first `size` values, unless the array is full. Returns the new size."""
-    if size == len(values):
-        return size
-    slot = size
-    while slot > 0 and values[slot - 1] > value:
-        values[slot] = values[slot - 1]
-        slot -= 1
-    values[slot] = value
-    return size + 1
 
 
 @lean_kernel

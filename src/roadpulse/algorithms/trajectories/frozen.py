@@ -68,7 +68,8 @@ def _fastest_usual_mps(holds: Holds, speed_mps: Array) -> Array:
     """For each day, from the legs that follow no repeat and are driven. Infinite if there are too few."""
     is_driven = (holds.last == holds.first) & (speed_mps >= STANDING_MPS) & (speed_mps <= START_SPEED_MPS)
     days = holds.day.max(initial=-1) + 1
-    legs, total, squares = (np.bincount(holds.day[is_driven], speed_mps[is_driven] ** n, days) for n in range(3))
+    driven_mps = np.where(is_driven, speed_mps, 0)
+    legs, total, squares = (np.bincount(holds.day, weights, days) for weights in (is_driven, driven_mps, driven_mps**2))
     mean = total / np.maximum(legs, 1)
     deviation = np.sqrt(np.maximum(squares / np.maximum(legs, 1) - mean**2, 0))
     return np.where(legs >= LEAST_LEGS, mean + UNHEARD_DEVIATIONS * deviation, np.inf)

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadpulse.algorithms.trajectories.reversals import metres
-from roadpulse.core.compiled import Array
+from roadpulse.core.compiled import Array, kernel
+from roadpulse.core.geometry import distance
 
 
 class Holds(NamedTuple):
@@ -28,21 +28,27 @@ def find_holds(day: Array, time_ms: Array, xyz: Array) -> Holds:
     >>> holds.held_s.tolist(), holds.step_m.tolist()
     ([5.0, 0.0], [90.0, nan])
     """
-    is_first = np.ones(len(day), bool)
-    is_first[1:] = (day[1:] != day[:-1]) | (xyz[1:] != xyz[:-1]).any(axis=1)
-    first = np.flatnonzero(is_first)
-    last = np.flatnonzero(np.roll(is_first, -1))
-    following = np.roll(first, -1)
-    goes_on = (following > first) & (day[following] == day[first])
-    return Holds(
-        first=first,
-        last=last,
-        day=day[first],
-        held_s=(time_ms[last] - time_ms[first]) / 1000,
-        step_m=np.where(goes_on, metres(xyz, first, following), np.nan),
-        period_s=np.where(goes_on, (time_ms[following] - time_ms[first]) / 1000, np.nan),
-        exit_s=np.where(goes_on, (time_ms[following] - time_ms[last]) / 1000, np.nan),
-    )
+    is_last = np.ones(len(day), bool)
+    has_moved = xyz[1:] != xyz[:-1]
+    is_last[:-1] = (day[1:] != day[:-1]) | has_moved[:, 0] | has_moved[:, 1] | has_moved[:, 2]
+    last = np.flatnonzero(is_last)
+    first = np.append(0, last + 1)[:-1]
+    return Holds(first, last, day[first], *_measure_holds(first, last, day, time_ms, xyz))
+
+
+@kernel
+def _measure_holds(first: Array, last: Array, day: Array, time_ms: Array, xyz: Array) -> Array:
+    """The last four arrays of Holds, as the rows of one."""
+    measures = np.full((4, len(first)), np.nan)
+    held_s, step_m, period_s, exit_s = measures[0], measures[1], measures[2], measures[3]
+    for hold in range(len(first)):
+        start, end, following = first[hold], last[hold], last[hold] + 1
+        held_s[hold] = (time_ms[end] - time_ms[start]) / 1000
+        if following < len(day) and day[following] == day[start]:
+            step_m[hold] = distance(xyz, start, xyz, following)
+            period_s[hold] = (time_ms[following] - time_ms[start]) / 1000
+            exit_s[hold] = (time_ms[following] - time_ms[end]) / 1000
+    return measures
 
 
 def hold_of_rows(holds: Holds) -> Array:

@@ -4,26 +4,24 @@ On a congested road a few of the slow vehicles creep for long, and in a bad jam 
 of them do, and either that goes on all day or through traffic drives past them.
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
-from roadpulse.algorithms.trajectories.queues import (
+from roadpulse.algorithms.trajectories.events import (
     CREEP,
     CREEP_MARK,
     HANG_ABOUT,
-    LEAST_STAND_SLOTS,
     LINGER,
     LOG_END,
     LONGEST_JAM_MS,
-    LONGEST_MOVE_M,
     MOVE,
-    SAME_ROAD_M,
     SLOT_MS,
     SLOW_MARK,
-    count_near,
-    drives_past,
-    sorted_by_place,
-    widest_axis,
+    of_kinds,
 )
+from roadpulse.algorithms.trajectories.nearby import SortedEvents, count_near, rows_near
+from roadpulse.algorithms.trajectories.queues import LEAST_STAND_SLOTS, MOVE_REACH_M, drives_past
 from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 
 RANK_M = 75.0  # what others did this near counts as done on the same spot
@@ -35,77 +33,72 @@ THROUGH_MPS = 7.0  # faster than a queue moves up
 PASSED_BEFORE_MS = SLOT_MS
 
 
-def find_rank_waits(events: Array, from_ms: int, to_ms: int) -> Array:
-    """Return the waits that are at a rank, of those that begin from `from_ms` up to `to_ms`.
+class Marks(NamedTuple):
+    """The moments that show where one bucket's ranks are."""
 
-    `events` holds EVENT records, and must include all those that can bear on these waits.
+    creeping: SortedEvents
+    slow: SortedEvents
+    log_ends: SortedEvents
+
+    @classmethod
+    def of(cls, events: Array) -> Self:
+        """Return the marks among a bucket's EVENT records."""
+        return cls(*(SortedEvents.of(of_kinds(events, kind)) for kind in (CREEP_MARK, SLOW_MARK, LOG_END)))
+
+
+def find_rank_waits(events: Array, marks: Marks, moves: SortedEvents) -> Array:
+    """Return the waits that are at a rank, among a bucket's EVENT records. `moves` are as for `find_jams`.
 
     Example:
-        waits = find_rank_waits(events, start_ms, start_ms + 4 * 3_600_000)
+        waits = find_rank_waits(events, Marks.of(events), moves)
     """
-    is_asked_for = (from_ms <= events["start_ms"]) & (events["start_ms"] < to_ms)
-    waits = events[is_asked_for & np.isin(events["kind"], (CREEP, LINGER, HANG_ABOUT))]
+    waits = of_kinds(events, CREEP, LINGER, HANG_ABOUT)
+    waits = waits.take(np.argsort(waits["xyz"][:, marks.creeping.axis]))  # so that each finds its marks in the cache
     at_end = waits.copy()
     at_end["xyz"] += waits["vector"]
-    is_at_queue, is_at_rank = np.logical_or(find_queues(waits, events), find_queues(at_end, events))
+    is_at_queue, is_at_rank = np.logical_or(find_queues(waits, marks), find_queues(at_end, marks))
 
     lingers = np.flatnonzero(waits["kind"] == LINGER)
     for place in (waits, at_end):
-        _, slots, _ = _tally(place[lingers], events, LOG_END)
+        _, slots, _ = _count_near_each(place.take(lingers), marks.log_ends)
         is_at_rank[lingers] |= slots >= LEAST_STAND_SLOTS
 
     in_doubt = np.flatnonzero(is_at_queue & ~is_at_rank & (waits["kind"] == CREEP))
-    if len(in_doubt):
-        creeps = waits[in_doubt]
-        creeps["vector"] /= np.fmax(np.linalg.norm(creeps["vector"], axis=1, keepdims=True), 1)
-        axis = widest_axis(events)
-        is_at_rank[in_doubt] = _are_passed(creeps, axis, *sorted_by_place(events[events["kind"] == MOVE], axis))
-    return waits[is_at_rank]
+    creeps = waits.take(in_doubt)
+    creeps["vector"] /= np.fmax(np.linalg.norm(creeps["vector"], axis=1, keepdims=True), 1)
+    is_at_rank[in_doubt] = _are_passed(creeps, moves)
+    return waits.compress(is_at_rank)
 
 
-def find_queues(places: Array, events: Array) -> tuple[Array, Array]:
+def find_queues(places: Array, marks: Marks) -> tuple[Array, Array]:
     """Return, for each of some events, whether others creep in a queue there for two hours, and whether all day.
 
     Example:
-        _, is_at_rank = find_queues(jams, events)
+        _, is_at_rank = find_queues(jams, Marks.of(events))
     """
-    creeping, slots, span = _tally(places, events, CREEP_MARK)
+    creeping, slots, span = _count_near_each(places, marks.creeping)
     is_queue = slots >= LEAST_STAND_SLOTS
-    only_slow, _, _ = _tally(places[is_queue], events, SLOW_MARK)
+    only_slow, _, _ = _count_near_each(places.compress(is_queue), marks.slow)
     is_queue[is_queue] = creeping[is_queue] >= LEAST_CREEPING_SHARE * (creeping[is_queue] + only_slow + DOUBTING_MARKS)
     return is_queue, is_queue & (span >= ALL_DAY_SLOTS)
 
 
-def _tally(places: Array, events: Array, kind: int) -> Array:
-    """What `count_near` gives for the events of one kind, with shape (3, places)."""
-    others = events[events["kind"] == kind]
-    if not len(others):
-        return np.zeros((3, len(places)), np.int64)
-    axis = widest_axis(others)
-    return _count_near_each(places, axis, *sorted_by_place(others, axis))
-
-
 @kernel
-def _count_near_each(places: Array, axis: int, others: Array, other_m: Array) -> Array:
+def _count_near_each(places: Array, others: SortedEvents) -> Array:
+    """What `count_near` gives for each place, with shape (3, places)."""
     counts = np.zeros((3, len(places)), np.int64)
     for row in range(len(places)):
-        near = _near(others, other_m, places[row]["xyz"][axis], RANK_M)
-        counts[0, row], counts[1, row], counts[2, row] = count_near(places[row], near, RANK_M, RANK_WINDOW_MS)
+        counts[0, row], counts[1, row], counts[2, row] = count_near(places[row], others, RANK_M, RANK_WINDOW_MS)
     return counts
 
 
 @kernel
-def _are_passed(creeps: Array, axis: int, moves: Array, move_m: Array) -> Array:
+def _are_passed(creeps: Array, moves: SortedEvents) -> Array:
     is_passed = np.zeros(len(creeps), np.bool_)
     for row in range(len(creeps)):
-        near_moves = _near(moves, move_m, creeps[row]["xyz"][axis], LONGEST_MOVE_M / 2 + SAME_ROAD_M)
-        is_passed[row] = _has_through_traffic(creeps[row], near_moves)
+        first, end = rows_near(creeps[row], moves, MOVE_REACH_M)
+        is_passed[row] = _has_through_traffic(creeps[row], moves.events[first:end])
     return is_passed
-
-
-@kernel
-def _near(events: Array, event_m: Array, place_m: float, reach_m: float) -> Array:
-    return events[np.searchsorted(event_m, place_m - reach_m) : np.searchsorted(event_m, place_m + reach_m)]
 
 
 @lean_kernel
@@ -117,7 +110,8 @@ def _has_through_traffic(creep: Record, moves: Array) -> bool:
         if not -PASSED_BEFORE_MS < later_ms < LONGEST_JAM_MS or move["vehicle"] == creep["vehicle"]:
             continue
         metres = np.sqrt(move["vector"][0] ** 2 + move["vector"][1] ** 2 + move["vector"][2] ** 2)
-        if 1000 * metres >= THROUGH_MPS * (move["end_ms"] - move["start_ms"]) and drives_past(creep, move):
+        is_through = move["kind"] == MOVE and 1000 * metres >= THROUGH_MPS * (move["end_ms"] - move["start_ms"])
+        if is_through and drives_past(creep, move):
             before |= later_ms < 0
             after |= later_ms >= 0
     return before and after

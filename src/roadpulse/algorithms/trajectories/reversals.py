@@ -47,7 +47,7 @@ def metres(xyz: Array, rows: Array, other_rows: Array) -> Array:
     >>> metres(np.array([[0.0, 0, 0], [3, 4, 0]]), np.array([0]), np.array([1])).tolist()
     [5.0]
     """
-    steps = xyz[rows] - xyz[other_rows]
+    steps = xyz.take(rows, axis=0) - xyz.take(other_rows, axis=0)
     return np.sqrt(np.einsum("ij,ij->i", steps, steps))
 
 

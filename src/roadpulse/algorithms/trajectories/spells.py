@@ -7,8 +7,8 @@ at the other end.
 
 import numpy as np
 
+from roadpulse.algorithms.trajectories.events import LONGEST_JAM_MS
 from roadpulse.algorithms.trajectories.legs import DRIVING, PARKED, UNKNOWN, runs
-from roadpulse.algorithms.trajectories.queues import LONGEST_JAM_MS
 from roadpulse.algorithms.trajectories.standstills import RESOLVING_PACE_S
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.geometry import distance

@@ -50,7 +50,7 @@ def clean_tracks(day_first: Array, time_ms: Array, xyz: Array, values: Array | N
 
     verdict = np.where(is_ghost, GHOST, SAME_TIME).astype(np.uint8)
     first = np.append(np.flatnonzero(is_first), len(row))
-    verdict[row], gap_s, pace_s = clean_days(first, time_ms[row], xyz[row])
+    verdict[row], gap_s, pace_s = clean_days(first, time_ms[row], xyz.take(row, axis=0))
     tracks = Tracks(verdict, row, np.cumsum(is_first) - 1, vehicle[row], time_ms[row], gap_s, pace_s)
     tracks = _where(tracks, (verdict[row] == KEPT) | (verdict[row] == SAME_PLACE))
     tracks = _without_frozen(_without_stale(tracks, xyz), xyz)
@@ -81,7 +81,7 @@ def _untangle(day_first: Array, id_day: Array, time_ms: Array, xyz: Array) -> tu
     reversals = np.diff(reversals_so_far[day_first])
     searched = np.flatnonzero(reversals[id_day] >= GHOST_REVERSALS)
     may_have_ghosts = np.zeros(len(reversals), bool)
-    may_have_ghosts[suspect_days(id_day[searched], time_ms[searched], xyz[searched])] = True
+    may_have_ghosts[suspect_days(id_day[searched], time_ms[searched], xyz.take(searched, axis=0))] = True
     for day in np.flatnonzero(may_have_ghosts | (reversals >= LEAST_REVERSALS)):
         rows = np.arange(day_first[day], day_first[day + 1])
         if may_have_ghosts[day]:
@@ -100,7 +100,7 @@ def _untangle(day_first: Array, id_day: Array, time_ms: Array, xyz: Array) -> tu
 
 def _without_stale(tracks: Tracks, xyz: Array) -> Tracks:
     is_stale = np.zeros(len(tracks.row), bool)
-    for day, feed in find_feeds(find_holds(tracks.day, tracks.time_ms, xyz[tracks.row])).items():
+    for day, feed in find_feeds(find_holds(tracks.day, tracks.time_ms, xyz.take(tracks.row, axis=0))).items():
         own = slice(*np.searchsorted(tracks.day, [day, day + 1]))
         time_ms = tracks.time_ms[own]
         is_stale[own], time_ms[:] = thin_feed(feed, find_holds(tracks.day[own], time_ms, xyz[tracks.row[own]]), time_ms)
@@ -112,7 +112,7 @@ def _without_stale(tracks: Tracks, xyz: Array) -> Tracks:
 
 def _without_frozen(tracks: Tracks, xyz: Array) -> Tracks:
     """The time without a signal becomes the gap of the fix that ends it, as if the tracker had been silent."""
-    holds = find_holds(tracks.day, tracks.time_ms, xyz[tracks.row])
+    holds = find_holds(tracks.day, tracks.time_ms, xyz.take(tracks.row, axis=0))
     is_frozen, parked = find_frozen(holds, tracks.time_ms)
     starts = np.flatnonzero(~is_frozen[:-1] & is_frozen[1:])
     ends = np.flatnonzero(is_frozen[:-1] & ~is_frozen[1:]) + 1
@@ -131,4 +131,5 @@ def _dropping(tracks: Tracks, is_dropped: Array, reason: int) -> Tracks:
 
 
 def _where(tracks: Tracks, is_kept: Array) -> Tracks:
-    return Tracks(tracks.verdict, *(column[is_kept] for column in tracks[1:]))
+    kept = np.flatnonzero(is_kept)
+    return Tracks(tracks.verdict, *(column.take(kept) for column in tracks[1:]))

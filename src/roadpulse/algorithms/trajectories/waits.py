@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from roadpulse.algorithms.trajectories.events import CREEP, HANG_ABOUT, LINGER, SLOT_MS
 from roadpulse.algorithms.trajectories.legs import DRIVING
-from roadpulse.algorithms.trajectories.queues import CREEP, HANG_ABOUT, LINGER, SLOT_MS
 from roadpulse.algorithms.trajectories.spells import DRIVE_M, FAST_MPS, extent_m, find_spells
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.geometry import distance

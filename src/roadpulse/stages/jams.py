@@ -36,11 +36,11 @@ from roadpulse.spark.shuffle import shuffle
 LONGEST_WAIT_M = 4000.0  # of a longer wait, only so much is judged
 JUDGED_KINDS = (kinds.HALT, kinds.HELD, kinds.CREEP, kinds.LINGER, kinds.HANG_ABOUT)
 NEAR_CREEP_MS = 3 * 60_000
-# Evidence reaches further back than forward, since it bears on all of a jam and not only on its start.
+# Evidence bears on any moment of a jam, so it reaches back to the jams that began LONGEST_JAM_MS earlier.
 HALT_REACH = Reach(queues.STAND_WINDOW_MS + LONGEST_JAM_MS, queues.STAND_WINDOW_MS, queues.QUEUE_M)
 MOVE_REACH = Reach(LONGEST_JAM_MS, PASSED_BEFORE_MS, queues.MOVE_REACH_M)
 MARK_REACH = Reach(RANK_WINDOW_MS + LONGEST_JAM_MS, RANK_WINDOW_MS, LONGEST_WAIT_M + RANK_M)
-WAIT_REACH = Reach(0, 0, 0.0)  # a wait is no evidence
+WAIT_REACH = Reach(0, 0, 0.0)  # a wait is no evidence, so it is in no other bucket than its home
 WHOLE_EVENT = np.dtype([("event", f"V{EVENT.itemsize}")])  # NumPy moves this in one piece, and not field by field
 FOUND = pa.schema({"vehicle": LONG, "start": TIME})  # a jam or a wait at a rank, by the hash of its vehicle_id
 

@@ -25,7 +25,8 @@ WINNING_ERRORS = 1.5  # standard errors
 QUARTERINGS = 5  # of a leg, in the search for a place on it
 
 ORDINARY_SHARE = 0.45
-# The first is the usual rule, and the last shares time by distance alone.
+# The first is the usual rule, and the last shares time by distance alone. A rule for devices that fall silent
+# must follow its twin for those that do not.
 RULES = [
     Rule(trust, ORDINARY_SHARE, reports_standing) for trust in (0.96, 0.7, 0.35) for reports_standing in (True, False)
 ] + [Rule(0.0, ORDINARY_SHARE, True)]
@@ -122,7 +123,7 @@ def _tally_errors(
             driven_m = usual_error_m = 0.0
             for number in range(len(rules)):
                 rule = Rule(rules[number, 0], rules[number, 1], rules[number, 2] != 0)
-                if rule.reports_standing or is_late:  # otherwise it does just what the rule before it did
+                if rule.reports_standing or is_late:  # otherwise it does just what its twin did
                     leg = share_leg(graph, profile, rule, joined, 2, parts)
                     driven_m = _metres_after(graph, profile, leg, parts, seconds)
                 error_m = min(abs(start["offset_m"] + driven_m - held["offset_m"]), WORST_ERROR_M)

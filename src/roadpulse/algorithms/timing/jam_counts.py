@@ -20,12 +20,15 @@ BLOOM_STRIDE = 2_654_435_761  # from one interval to the next; the bits of neigh
 
 
 class Suspects(NamedTuple):
-    """The intervals that may be jams, sorted by time and then by segment. So those that one leg meets lie together."""
+    """The intervals that may be jams, and the evidence on each so far.
+
+    They are sorted by time and then by segment, so those that one leg meets lie together.
+    """
 
     first_interval: int  # the number since 1970 of the earliest
     first: Array  # the offsets of the suspects of each interval from that one on
     segment: Array
-    place: Array  # among the keys
+    place: Array  # of each among the sorted keys
     evidence: Array  # the values of the tally JAM_EVIDENCE
     bloom: Array  # a Bloom filter with one hash, which spares most searches: a suspect's `_bloom_bit` is set
 

@@ -76,7 +76,8 @@ def learn(roads: Roads, count: CountRound, *, by_hour: bool = True) -> DelayProf
     profile = _learn_places(roads, totals, turned)
     if _is_free_flow(profile):
         # The third round is still needed to choose between free-flow time and distance.
-        if by_hour and totals[tallies.HELD_OUT].values.sum() >= LEAST_HELD_OUT:
+        held_out_fixes = totals[tallies.HELD_OUT].of(TALLY_KEYS)[-1, 0]
+        if by_hour and held_out_fixes >= LEAST_HELD_OUT:
             return choose_rule(profile, count(tallies.HOURS, profile)[tallies.HELD_OUT].of(TALLY_KEYS))
         return profile
 

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from roadpulse.algorithms.roads.grid import first_at_least
 from roadpulse.algorithms.roads.network import Graph
 from roadpulse.algorithms.timing.delay_profile import (
     DelayProfile,
@@ -110,7 +109,10 @@ def share_leg(graph: Graph, profile: DelayProfile, rule: Rule, timepoints: Array
 @lean_kernel
 def seconds_to(graph: Graph, profile: DelayProfile, leg: Leg, parts: Array, metres: float) -> float:
     """Return the seconds from the start of a shared leg until the vehicle has driven that many metres of it."""
-    part = parts[first_at_least(parts["before_m"], 1, len(parts), metres) - 1]
+    number = 0
+    for later in range(1, len(parts)):  # counting needs no branch, and so is quicker than stopping early
+        number += parts[later]["before_m"] < metres
+    part = parts[number]
     length_m = part["to_m"] - part["from_m"]
     driven_m = min(max(metres - part["before_m"], 0), length_m)
     _, usual_s = expected_on_segment(

@@ -1,7 +1,7 @@
 """Cut a path's legs into parts, one for each segment that a leg covers, and look up what is expected of each part.
 
 The profile is far larger than a processor's cache, so looking into it is most of the cost of timing. It is therefore
-done once for a path, in a loop of its own in which the reads can overlap. All else reads the parts.
+done once for a path, in a loop of its own in which the reads can overlap. All else works from the parts.
 
 An anchor is a fix with its offset along the path, and leg k is the drive from anchor k - 1 to anchor k.
 """

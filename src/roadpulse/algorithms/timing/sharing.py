@@ -53,16 +53,16 @@ STOP = np.dtype(
 
 
 class Scratch(NamedTuple):
-    """Room for the LEG, TIMEPOINT and PART records of one path at a time, and the profile's `whole_waits`."""
+    """The arrays with which a batch of paths is timed, one path at a time."""
 
-    legs: Array
-    timepoints: Array
-    parts: Array
-    whole_wait_s: Array
+    legs: Array  # LEG records
+    timepoints: Array  # TIMEPOINT records
+    parts: Array  # PART records: those between the anchors, and then those of the legs that stops changed
+    whole_wait_s: Array  # the profile's `whole_waits`
 
     @classmethod
     def of(cls, profile: DelayProfile, paths: Paths) -> Self:
-        """Return empty arrays with room for any one of these paths."""
+        """Return them with room for any one of these paths."""
         most_anchors = np.diff(paths.anchor_first).max()
         most_timepoints = 3 * most_anchors  # a hidden stop adds two to its leg's anchor
         most_parts = 2 * np.diff(paths.step_first).max() + most_anchors + most_timepoints  # a leg may be listed twice
@@ -140,7 +140,7 @@ def cut_at_stops(graph: Graph, profile: DelayProfile, steps: Array, anchors: Arr
     legs, timepoints, parts, whole_wait_s = scratch
     timepoint_count = list_timepoints(anchors, legs, timepoints)
     step, step_m = 0, 0.0
-    first_new = count = np.int64(legs[len(anchors) - 1]["end_part"])
+    first_new = count = legs[len(anchors) - 1]["end_part"]
     for leg in range(1, timepoint_count):
         end = timepoints[leg]
         if end["end_part"] == 0 and end["stop"] == NO_STOP:

@@ -1,7 +1,7 @@
 """Events, which are what `queues` and `ranks` compare between vehicles, and the buckets in which they are judged.
 
 A bucket is four hours in a cube of 20 km. Cubes know no poles and no antimeridian. An event is judged in the bucket in
-which it begins, and is copied as evidence into the others that it can bear on.
+which it begins, its home, and is copied as evidence into the others that it can bear on.
 """
 
 from typing import NamedTuple
@@ -120,5 +120,5 @@ def of_kinds(events: Array, *kinds: int) -> Array:
     Example:
         halts = of_kinds(events, HALT, HELD)
     """
-    wanted = sum(1 << kind for kind in kinds)
-    return events.compress((wanted >> events["kind"]) & 1)
+    wanted_bits = sum(1 << kind for kind in kinds)  # several times as quick as np.isin
+    return events.compress((wanted_bits >> events["kind"]) & 1)

@@ -23,6 +23,7 @@ QUEUE_M = 150.0  # two halts this near may be in one queue
 SAME_SPOT_M = 50.0
 SAME_ROAD_M = 30.0  # sideways
 MOVE_REACH_M = LONGEST_MOVE_M / 2 + SAME_ROAD_M  # from the middle of a move to a place that it passes
+ROUNDING_M = 0.01  # so that a move that begins level with a place passes it, and one that ends there does not
 SAME_HEADING_COSINE = 0.5  # 60 degrees
 MARGIN_MS = 30_000  # the start and end of a halt are uncertain by this much
 LEAST_PEERS = 2  # the other vehicles that make a queue
@@ -142,13 +143,12 @@ def _is_passed(halt: Record, moves: Array) -> bool:
 def drives_past(event: Record, move: Record) -> bool:
     """Return whether a move leads past the place of an event, on the same road and in the same direction."""
     # A move's `vector` is not a unit vector, so each product with it carries the move's length as a factor.
-    squared_length = _way_dot_way(move, move)
-    ahead_times_length = _offset_dot_way(event, move, move)
-    if abs(ahead_times_length) >= squared_length / 2:
+    length_m = np.sqrt(_way_dot_way(move, move))
+    ahead_m = _offset_dot_way(event, move, move) / length_m  # of the move's middle
+    if abs(ahead_m + ROUNDING_M) >= length_m / 2:
         return False
-    sideways_squared_m = _squared_distance(event, move) - ahead_times_length**2 / squared_length
-    is_same_road = sideways_squared_m < SAME_ROAD_M**2
-    return is_same_road and _way_dot_way(event, move) > SAME_HEADING_COSINE * np.sqrt(squared_length)
+    is_same_road = _squared_distance(event, move) - ahead_m**2 < SAME_ROAD_M**2
+    return is_same_road and _way_dot_way(event, move) > SAME_HEADING_COSINE * length_m
 
 
 @lean_kernel

@@ -81,16 +81,24 @@ def test_java_writes_its_archive_of_classes_once_and_only_a_whole_one_is_used(tm
     assert options(brief=True) == options(brief=False) == {"-XX:SharedArchiveFile": str(archive)}
 
 
-def test_only_a_run_on_small_local_files_starts_spark_early(tmp_path, monkeypatch):
-    monkeypatch.setattr(early_start, "_start", lambda properties: properties)
+def test_spark_starts_early_only_if_the_kind_of_session_is_certain(tmp_path, monkeypatch):
+    monkeypatch.setattr(early_start, "start_spark", lambda _, brief: "brief" if brief else "lasting")
     monkeypatch.setattr(early_start, "SMALL_RUN_BYTES", 10)
     monkeypatch.setattr(early_start, "has_class_archive", lambda: True)
     monkeypatch.setattr(early_start, "SparkContext", SimpleNamespace(_gateway=None))
-    (tmp_path / "a.csv").write_text("123456")
-    assert early_start.start_early([str(tmp_path)], {"a": "b"}).result() == {"a": "b"}
-    (tmp_path / "b.csv").write_text("123456")
-    for inputs in ([], [str(tmp_path)], [str(tmp_path / "a.csv"), "cassandra://host/keyspace/table"]):
-        assert early_start.start_early(inputs, None) is None
+    for name in ("a.csv", "b.csv"):
+        (tmp_path / name).write_text("123456")
+
+    def started(*inputs, store=tmp_path):
+        starting = early_start.start_early(list(map(str, inputs)), Settings(store=str(store)))
+        return starting and starting.result()
+
+    assert started(tmp_path / "a.csv") == "brief"
+    assert started(tmp_path, store=tmp_path / "new") == "lasting"
+    assert started(tmp_path) is None, "the store may have all but a small file"
+    assert started(tmp_path / "a.csv", store="cassandra://host/keyspace") is None
+    assert started(tmp_path / "a.csv", "cassandra://host/keyspace/table") is None
+    assert started() is None
 
 
 def test_a_submitted_job_hides_no_property_of_the_user(conf_file):

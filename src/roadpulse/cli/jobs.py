@@ -3,9 +3,10 @@
 Each command imports what it needs only when it runs, so that `--help` need not wait for Spark.
 """
 
+import gc
 from argparse import Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from roadpulse.cli.live import until_stopped
 from roadpulse.cli.parsing import Lines, add_command
@@ -15,11 +16,6 @@ from roadpulse.core.progress import Progress
 from roadpulse.core.settings import Settings
 from roadpulse.core.stages import STAGES
 from roadpulse.core.values import parse_count
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future
-
-    from pyspark.sql import SparkSession
 
 JOBS = {stage.name: stage.purpose for stage in STAGES} | {"report": "draw the speed map, one HTML file"}
 CHAINS = {"run": "every job, from logs to the report", "demo": "run a generated fleet through every job"}
@@ -52,11 +48,14 @@ def add_commands(commands: Any) -> None:
 
 
 def _run_jobs(options: Namespace, settings: Settings, progress: Progress) -> Lines:
-    starting = _start_early(options, settings)
+    from roadpulse.spark.early_start import start_early
+
+    starting = None if getattr(options, "follow", False) else start_early(getattr(options, "inputs", []), settings)
 
     from roadpulse.pipeline.jobs import every_job, run_jobs
     from roadpulse.publish.summary_text import describe
 
+    gc.freeze()  # or the garbage collector would walk through all that was imported, time and again
     if getattr(options, "dates", None) or getattr(options, "area", None) is not None:
         return report_part(options, settings, progress)
     inputs = getattr(options, "inputs", [])
@@ -75,15 +74,6 @@ def _run_jobs(options: Namespace, settings: Settings, progress: Progress) -> Lin
     jobs = every_job(settings, inputs) if options.command in CHAINS else [options.command]
     report_file = getattr(options, "output", None)
     return describe(run_jobs(jobs, inputs, settings, progress, starting, report_file, ends_process=True))
-
-
-def _start_early(options: Namespace, settings: Settings) -> "Future[SparkSession] | None":
-    from roadpulse.spark.early_start import start_early
-
-    needs_connector = str(settings.store).startswith("cassandra://")
-    if needs_connector or settings.rebuild or getattr(options, "follow", False):
-        return None
-    return start_early(getattr(options, "inputs", []), settings.spark)
 
 
 def _stack(options: Namespace, settings: Settings, progress: Progress) -> Lines:

@@ -69,8 +69,8 @@ def to_blocks(record: np.dtype, keys: Array, tasks: int, **fields: Array) -> pa.
     records = np.empty(len(keys), record)
     for name, values in fields.items():
         records[name][position] = values
-    blocks = pa.record_batch([np.arange(parts, dtype=np.int32), to_blobs(first, records)], schema=BLOCKS)
-    return blocks.filter(np.diff(first) > 0)
+    used_parts = np.flatnonzero(np.diff(first)).astype(np.int32)
+    return pa.record_batch([used_parts, to_blobs(np.append(first[used_parts], len(keys)), records)], schema=BLOCKS)
 
 
 def collect_blocks(batches: Batches, record: np.dtype) -> Iterator[Array]:

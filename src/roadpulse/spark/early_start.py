@@ -1,49 +1,39 @@
-"""Start Spark for a small run at once, so that Java gets ready while Python imports and looks at the logs."""
+"""Start Spark at once, so that Java gets ready while Python imports its libraries and looks at the logs."""
 
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
+from roadpulse.core.settings import Settings
 from roadpulse.spark.class_archive import has_class_archive
 from roadpulse.spark.session import SMALL_RUN_BYTES, start_spark
 
 
-def start_early(inputs: Sequence[str], properties: Mapping[str, str] | None) -> Future[SparkSession] | None:
-    """Begin to start a brief session if the inputs are small local files, and return it as a future.
+def start_early(inputs: Sequence[str], settings: Settings) -> Future[SparkSession] | None:
+    """Begin to start a session, unless only a closer look at the inputs or the store can tell which kind is needed.
 
     Example:
-        starting = start_early(["fixes.csv"], None)
+        starting = start_early(["fixes.csv"], Settings(store="out"))
     """
+    paths = list(map(Path, inputs))
+    is_all_local = paths and all(path.exists() for path in paths) and settings.store and "://" not in settings.store
     # The first run writes the archive, which would stay nearly empty if that run ended with a mistake in its input.
-    if SparkContext._gateway or not has_class_archive() or not _are_small(inputs):
+    if SparkContext._gateway or not is_all_local or not has_class_archive():
         return None
-    return ThreadPoolExecutor(1).submit(_start, properties)
+    is_brief = not settings.rebuild and _are_small(paths)
+    if not is_brief and Path(str(settings.store)).expanduser().exists():  # it may have most of the files already
+        return None
+    return ThreadPoolExecutor(1).submit(start_spark, settings.spark, brief=is_brief)
 
 
-def _are_small(inputs: Sequence[str]) -> bool:
+def _are_small(paths: Sequence[Path]) -> bool:
     total_bytes = 0
-    for path in map(Path, inputs):
-        if not path.exists():
-            return False
+    for path in paths:
         for file in path.rglob("*") if path.is_dir() else [path]:
             total_bytes += file.stat().st_size if file.is_file() else 0
             if total_bytes > SMALL_RUN_BYTES:
                 return False
-    return total_bytes > 0
-
-
-def _start(properties: Mapping[str, str] | None) -> SparkSession:
-    spark = start_spark(properties, brief=True)
-    threading.Thread(target=_start_workers, args=[spark], daemon=True).start()
-    return spark
-
-
-def _start_workers(spark: SparkSession) -> None:
-    """They import for as long as Java takes to plan its first query. What fails here fails again in that query."""
-    with suppress(Exception):
-        spark.sparkContext.range(1, numSlices=1).count()
+    return True

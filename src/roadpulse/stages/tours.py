@@ -211,7 +211,9 @@ def _pieces(vehicle: pa.Array, cut: Cut, stops: pa.Table, time_ms: Array, xyz: A
     columns = {name: stops[name] for name in stops.column_names} | of_rows(cut.stops.first, cut.stops.last)
     stop_pieces = pa.table(columns | {"may_wait": np.zeros(len(stops), bool)}, schema=PIECES)
 
-    borders = np.unique(np.concatenate([cut.tours.first, cut.tours.last, cut.waits.first, cut.waits.last]))
+    is_border = np.zeros(len(time_ms), bool)
+    is_border[np.concatenate([cut.tours.first, cut.tours.last, cut.waits.first, cut.waits.last])] = True
+    borders = np.flatnonzero(is_border)
     is_in_tour = cut.is_driving[borders[1:]]
     first, last = borders[:-1][is_in_tour], borders[1:][is_in_tour]
     lon, lat = np.round(to_lon_lat(xyz[np.where(cut.is_silent[first], first, last)]), 7)

@@ -62,7 +62,7 @@ def _time(roads: Roads) -> None:
     profile = free_flow_profile(roads.graph)
     for values in profile:
         values.flags.writeable = False  # as they are once they were broadcast
-    for round_ in (tallies.PLACES, tallies.HOURS):
+    for round_ in (tallies.PLACES, tallies.SPEEDS, tallies.HOURS):
         tallies.tally_round(roads.graph, profile, round_, [paths])
     share_time(roads.graph, profile, paths)
 

@@ -53,7 +53,8 @@ def measure(command: Sequence[str | Path]) -> Measured:
                 sizes = {member: member.memory_info().rss for member in (process, *process.children(recursive=True))}
                 peak, own = max(peak, sum(sizes.values())), max(own, sizes.pop(process))
                 worker = max([worker, *(size for member, size in sizes.items() if "python" in member.name())])
-            time.sleep(0.5)
+            with contextlib.suppress(psutil.TimeoutExpired):
+                process.wait(0.5)
         if process.returncode:
             raise SystemExit(f"{' '.join(map(str, command))} failed.")
         return Measured(time.monotonic() - started, peak / 1e9, own / 1e9, worker / 1e9, process.stdout.read())

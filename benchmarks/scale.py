@@ -1,5 +1,6 @@
 """Whole runs: time against Spark's own floor, and memory as the input and the map grow."""
 
+import compileall
 import json
 import os
 import sys
@@ -13,12 +14,15 @@ import pandas as pd
 import roadpulse
 from roadpulse.demo import HELSINKI
 from roadpulse.demo.fleet import generate_fleet
+from roadpulse.spark.class_archive import has_class_archive
 
-from harness import DATA, ROADPULSE, SHARED, Measured, measure, print_table
+from harness import DATA, ROADPULSE, SHARED, Measured, measure, print_table, wait_until
 from serving import time_page
 from throughput import own_speed
 
 BARE_SPARK = "from pyspark.sql import SparkSession as S; S.builder.master('local[*]').getOrCreate().range(9).count()"
+PORTO = DATA / "porto/fixes.csv.gz", DATA / "porto/map.osm.pbf"
+SMALL_TURNS = 5
 GRID_DEGREES = 0.001
 
 
@@ -30,23 +34,35 @@ def week(options: Namespace, work: Path) -> None:
     if not options.t_drive:
         print("Skipped: give --t-drive.\n")
         return
+    _warm_up(work)
+    roadpulse.load_roads(DATA / "beijing/map.osm.pbf")
+    floor = [sys.executable, SHARED / "bench/floor.py", options.t_drive]
+    before_s = measure(floor).seconds  # the machine's speed drifts, so the floor is timed on both sides
     ours = run(options.t_drive, DATA / "beijing/map.osm.pbf", work / "store")
     print(ours.output, flush=True)
-    floor = measure([sys.executable, SHARED / "bench/floor.py", options.t_drive])
-    figures = ours.seconds, floor.seconds, ours.seconds / floor.seconds, ours.peak_gb
-    print_table(["roadpulse, s", "Floor, s", "Ratio", "Peak GB"], [np.round(figures, 1)])
+    after_s = measure(floor).seconds
+    figures = ours.seconds, before_s, after_s, ours.seconds / np.mean([before_s, after_s]), ours.peak_gb
+    print_table(["roadpulse, s", "Floor before, s", "Floor after, s", "Ratio", "Peak GB"], [np.round(figures, 2)])
     print(roadpulse.places(work / "store").head(20).drop(columns="geometry").to_string(), "\n")
     time_page(work / "store/report.html")
 
 
 def small_run(_: Namespace, work: Path) -> None:
-    roadpulse.load_roads(DATA / "porto/map.osm.pbf")
-    ours = run(DATA / "porto/fixes.csv.gz", DATA / "porto/map.osm.pbf", work / "store")
+    _warm_up(work)
+    pairs = []
+    for turn in range(SMALL_TURNS):
+        ours = run(*PORTO, work / f"store{turn}")
+        pairs.append([ours.seconds, measure([sys.executable, "-c", BARE_SPARK]).seconds])
     print(ours.output)
-    bare = measure([sys.executable, "-c", BARE_SPARK])
-    print_table(
-        ["Porto, s", "Bare Spark, s", "Ratio"], [np.round([ours.seconds, bare.seconds, ours.seconds / bare.seconds], 1)]
-    )
+    ours_s, bare_s = np.median(pairs, axis=0)
+    print_table(["Porto, s", "Bare Spark, s", "Ratio"], [np.round([ours_s, bare_s, ours_s / bare_s], 2)])
+
+
+def _warm_up(work: Path) -> None:
+    """Do what happens once on a host: pip writes the bytecode, and a first run the kernels and Java's classes."""
+    compileall.compile_dir(Path(roadpulse.__file__).parent, quiet=1)
+    run(*PORTO, work / "first")
+    wait_until(has_class_archive)
 
 
 def growth(_: Namespace, work: Path) -> None:

@@ -12,15 +12,18 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from filelock import FileLock
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 
 from roadpulse.core.cache import Array, cache_root
 
-__all__ = ["Array", "Record", "kernel", "kernel_folder", "lean_kernel"]
+__all__ = ["Array", "Record", "kernel", "kernel_folder", "lean_kernel", "unsigned"]
 Record = Any  # one row of a structured array; writing to its fields writes to the array
 Function = TypeVar("Function", bound=Callable[..., Any])
+# Numba tests each signed index for being negative. In a hot loop, `array[unsigned(index)]` spares that test.
+unsigned = cast(Callable[[int], int], np.uint32)
 
 
 def kernel(function: Function) -> Function:

@@ -14,6 +14,7 @@ from roadpulse.algorithms.roads.grid import entries_near, piece_at, rows_near
 from roadpulse.algorithms.roads.network import Graph
 from roadpulse.core.compiled import Array, Record, kernel, lean_kernel
 from roadpulse.core.geometry import project, to_xyz
+from roadpulse.core.prefetch import prefetch
 
 CANDIDATE = np.dtype(
     [
@@ -47,9 +48,9 @@ def find_candidates(graph: Graph, tours: Tours, fix: int, radius_m: float, candi
     count = 0
     first_row, end_row = rows_near(tours.lat[fix], radius_m)
     for row in range(first_row, end_row):
-        first_entry, end_entry = entries_near(graph.row_first, graph.cell_column, row, tours.lon[fix], radius_m)
-        for entry in range(first_entry, end_entry):
-            point = piece_at(graph.row_first, graph.cell_point, row, entry)
+        entries = entries_near(graph, row, tours.lon[fix], radius_m)
+        for entry in range(entries.first, entries.end):
+            point = piece_at(graph, entries, entry)
             share, squared_m = project(graph.point_xyz, point, tours.xyz, fix, 0.0, 1.0)
             if squared_m > radius_m * radius_m:
                 continue
@@ -69,6 +70,7 @@ def find_candidates(graph: Graph, tours: Tours, fix: int, radius_m: float, candi
                 candidate["along_m"] = start_m + share * (end_m - start_m)
                 candidate["squared_m"] = squared_m
                 count = max(count, slot + 1)
+                prefetch(graph.link_segments, link)
     return count
 
 
@@ -113,16 +115,13 @@ def is_underground(graph: Graph, segment: int, along_m: float) -> bool:
 
 
 @lean_kernel
-def estimate_noise(graph: Graph, tours: Tours, first: int, end: int, candidates: Array) -> float:
-    """Return the noise in metres of the fixes from `first` up to `end`, by how far they lie from the nearest road.
-
-    `candidates` is scratch space.
-    """
+def estimate_noise(graph: Graph, tours: Tours, first: int, end: int) -> float:
+    """Return the noise in metres of the fixes from `first` up to `end`, by how far they lie from the nearest road."""
     total_m = NOISE_PRIOR_FIXES * USUAL_NOISE_M
     count = NOISE_PRIOR_FIXES
     stride = max((end - first) // NOISE_SAMPLE_FIXES, 2)
     for fix in range(first, end, stride):
-        nearest_m = _distance_to_road(graph, tours, fix, NOISE_RADIUS_M, candidates)
+        nearest_m = _distance_to_road(graph, tours, fix, NOISE_RADIUS_M)
         if nearest_m < np.inf:
             total_m += NOISE_PER_DISTANCE * nearest_m
             count += 1
@@ -146,20 +145,22 @@ def as_points(lon: Array, lat: Array) -> Tours:
 
 @kernel
 def _distances_to_road(graph: Graph, points: Tours, radius_m: float) -> Array:
-    candidates = np.empty(1, CANDIDATE)
     metres = np.empty(len(points.lon))
     for point in range(len(metres)):
-        metres[point] = _distance_to_road(graph, points, point, radius_m, candidates)
+        metres[point] = _distance_to_road(graph, points, point, radius_m)
     return metres
 
 
 @lean_kernel
-def _distance_to_road(graph: Graph, tours: Tours, fix: int, radius_m: float, candidates: Array) -> float:
-    least_squared_m = np.inf
+def _distance_to_road(graph: Graph, tours: Tours, fix: int, radius_m: float) -> float:
     for reach_m in (min(NARROW_RADIUS_M, radius_m), radius_m):
-        found = find_candidates(graph, tours, fix, reach_m, candidates)
-        for slot in range(found):
-            least_squared_m = min(least_squared_m, candidates[slot]["squared_m"])
-        if found > 0:
-            break
-    return math.sqrt(least_squared_m)
+        least_squared_m = np.inf
+        first_row, end_row = rows_near(tours.lat[fix], reach_m)
+        for row in range(first_row, end_row):
+            entries = entries_near(graph, row, tours.lon[fix], reach_m)
+            for entry in range(entries.first, entries.end):
+                _, squared_m = project(graph.point_xyz, piece_at(graph, entries, entry), tours.xyz, fix, 0.0, 1.0)
+                least_squared_m = min(least_squared_m, squared_m)
+        if least_squared_m <= reach_m * reach_m:
+            return math.sqrt(least_squared_m)
+    return np.inf

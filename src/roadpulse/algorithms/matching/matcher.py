@@ -14,7 +14,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from roadpulse.algorithms.matching import heap
 from roadpulse.algorithms.matching.candidates import (
     CANDIDATE,
     MOST_CANDIDATES,
@@ -37,31 +36,26 @@ from roadpulse.algorithms.matching.model import (
     search_radius_m,
 )
 from roadpulse.algorithms.matching.paths import OFF_ROAD, OUTLIER, STEP, Routes, Tours
-from roadpulse.algorithms.matching.search import (
+from roadpulse.algorithms.matching.search import Leg, is_within_beam, search_leg
+from roadpulse.algorithms.matching.trace import trace_paths
+from roadpulse.algorithms.matching.workspace import (
     BROKEN,
-    LABEL,
+    MOST_TARGETS,
     NO_ORIGIN,
-    SOURCE,
     STATE,
     STAYED,
-    TARGET,
-    Leg,
     Workspace,
     how_begun,
-    is_within_beam,
-    search_leg,
+    new_workspace,
     source_number,
 )
-from roadpulse.algorithms.matching.trace import trace_paths
-from roadpulse.algorithms.roads.network import Graph, Roads
+from roadpulse.algorithms.roads.network import Graph, Roads, prefetch_turns
 from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
 from roadpulse.core.arrays import with_room
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.geometry import distance
 
-MOST_TARGETS = 2 * MOST_CANDIDATES  # each in both directions
 INITIAL_ROOM = 4096  # of the arrays that grow as needed
-SPARE_QUEUE_ROOM = 1024  # beyond one entry for each turn, for the turns that several sources queue
 LIKELY_DETOUR_RATIO = 1.5  # a likely drive is at most this many times the straight line
 SKIPPED_TIME_SHARE = 0.5  # skipping a fix also costs this share of the time since that fix
 
@@ -99,15 +93,7 @@ class Matcher:
 
     def route(self, tours: Tours, roads: Roads) -> Routes:
         """Return the likeliest paths of the tours, and what became of each fix."""
-        graph = roads.graph
-        work = Workspace(
-            labels=np.zeros(len(graph.edge_segment), LABEL),
-            target_of=np.zeros(len(graph.length_m), np.uint8),
-            queue=np.empty(len(graph.turn_edge) + SPARE_QUEUE_ROOM, heap.ENTRY),
-            sources=np.empty((MOST_SKIPS + 1) * MOST_TARGETS, SOURCE),
-            targets=np.empty(MOST_TARGETS, TARGET),
-        )
-        return Routes(*_match_tours(graph, self.model, work, tours))
+        return Routes(*_match_tours(roads.graph, self.model, new_workspace(roads.graph), tours))
 
 
 @kernel
@@ -126,11 +112,11 @@ def _match_tours(graph: Graph, model: Model, work: Workspace, tours: Tours) -> t
     candidates = np.empty(MOST_CANDIDATES, CANDIDATE)
     columns = np.empty(fixes, COLUMN)
     states = np.empty(INITIAL_ROOM, STATE)
-    vias = np.empty(INITIAL_ROOM, np.int32)  # the segments that were entered on the way to each state
+    vias = np.empty(INITIAL_ROOM, np.int32)  # the edges that were entered on the way to each state
 
     for tour in range(len(tours.first) - 1):
         first, end = tours.first[tour], tours.first[tour + 1]
-        tour_noise_m = estimate_noise(graph, tours, first, end, candidates)
+        tour_noise_m = estimate_noise(graph, tours, first, end)
         noise_m[first:end] = tour_noise_m
         column_count = _thin_fixes(tours, first, end, model.thinning_noises * tour_noise_m, columns)
         state_count = 0
@@ -146,13 +132,13 @@ def _match_tours(graph: Graph, model: Model, work: Workspace, tours: Tours) -> t
                 leg, base_score = _prepare_leg(
                     graph, model, work, tours, states, columns, column, candidates, found, own_noise_m, best_state
                 )
-                best_cost = search_leg(graph, model, work, states, tours.xyz, leg)
+                best_cost = search_leg(graph, model, work, states, leg)
                 new_vias = _count_vias(work, leg, best_cost)
                 if state_count + MOST_TARGETS > len(states) or via_count + new_vias > len(vias):
                     states = with_room(states, state_count + MOST_TARGETS)
                     vias = with_room(vias, via_count + new_vias)
                 state_count, best_state = _keep_states(
-                    graph, work, leg, best_cost, base_score, states, state_count, vias, via_count, best_state
+                    work, leg, best_cost, base_score, states, state_count, vias, via_count, best_state
                 )
                 via_count += new_vias
             columns[column]["end_state"] = state_count
@@ -233,6 +219,7 @@ def _prepare_leg(
     leg = Leg(
         number=fix + 1,
         fix=fix,
+        fix_xyz=(tours.xyz[fix, 0], tours.xyz[fix, 1], tours.xyz[fix, 2]),
         sources=sources,
         targets=targets,
         seconds_per_nat=seconds_per_nat,
@@ -266,7 +253,8 @@ def _list_targets(
             segment = graph.link_segments[candidate["link"], backward]
             if segment < 0:
                 continue
-            along_m = max(graph.length_m[segment] - candidate["along_m"], 0) if backward else candidate["along_m"]
+            road = graph.edges[segment]
+            along_m = max(road["length_m"] - candidate["along_m"], 0) if backward else candidate["along_m"]
             device_nats = model.covered_nats if is_underground(graph, segment, along_m) else 0.0
             if not np.isnan(forward_cosine):
                 device_nats += heading_score(model, -forward_cosine if backward else forward_cosine)
@@ -280,8 +268,9 @@ def _list_targets(
             target["edge"] = segment
             target["origin"] = NO_ORIGIN
             target["parent"] = STAYED
-            slowest_s_per_m = max(slowest_s_per_m, graph.free_s[segment] / graph.length_m[segment])
+            slowest_s_per_m = max(slowest_s_per_m, road["free_s"] / road["length_m"])
             count += 1
+            prefetch_turns(graph, road)  # the target may be a source of the next leg
     return count, slowest_s_per_m
 
 
@@ -328,22 +317,18 @@ def _list_sources(
 
 @lean_kernel
 def _count_vias(work: Workspace, leg: Leg, best_cost: float) -> int:
-    """How many segments `_keep_states` will add to `vias`."""
+    """How many edges `_keep_states` will add to `vias`."""
     count = 0
     for number in range(leg.targets):
         target = work.targets[number]
         if target["parent"] != STAYED and is_within_beam(work, leg, target, best_cost):
-            count += 1
-            edge = target["parent"]
-            while edge >= 0:
-                count += 1
-                edge = work.labels[edge]["parent"]
+            count += 1 + work.labels[target["parent"]]["entered"]
     return count
 
 
 @lean_kernel
 def _keep_states(
-    graph: Graph, work: Workspace, leg: Leg, best_cost: float, base_score: float,
+    work: Workspace, leg: Leg, best_cost: float, base_score: float,
     states: Array, state_count: int, vias: Array, via_count: int, previous_best: int,
 ) -> tuple[int, int]:  # fmt: skip
     """Store each target within the beam as a state. Returns the new number of states, and the best of the new ones."""
@@ -367,13 +352,13 @@ def _keep_states(
         # The next search overwrites the labels, so the way here is copied out now.
         state["via_first"] = via_count
         if target["parent"] != STAYED:
-            vias[via_count] = target["segment"]
+            vias[via_count] = target["edge"]
             via_count += 1
-            edge = target["parent"]
-            while edge >= 0:
-                vias[via_count] = graph.edge_segment[edge]
+            label = work.labels[target["parent"]]
+            for _ in range(label["entered"]):
+                vias[via_count] = label["edge"]
                 via_count += 1
-                edge = work.labels[edge]["parent"]
+                label = work.labels[label["parent"]]
         state["via_count"] = via_count - state["via_first"]
 
         if state["score"] < states[best_state]["score"]:

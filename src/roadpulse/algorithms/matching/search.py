@@ -9,91 +9,29 @@ An edge is queued by its end, so one that leads away from the fix is seldom take
 Costs here are in seconds of driving. `model.py` explains how they relate to scores in nats.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from roadpulse.algorithms.matching import heap
 from roadpulse.algorithms.matching.model import Model, position_score
-from roadpulse.algorithms.roads.network import Graph, opposite_segment
-from roadpulse.core.compiled import Array, Record, lean_kernel
-from roadpulse.core.geometry import distance
-
-# How a state was reached from the one before it.
-ONWARD = 0
-TURNED = 1  # the vehicle began by turning round
-BROKEN = 2  # it was not reached: a new path begins here
-
-# A place where the vehicle may have been at one fix, with the best way there.
-STATE = np.dtype(
-    [
-        ("score", "f8"),  # in nats, of the whole tour so far
-        ("along_m", "f8"),  # from the start of the edge's segment
-        ("fix", "i4"),
-        ("edge", "i4"),
-        ("previous", "i4"),  # the state that it came from, or -1
-        ("how", "i4"),  # ONWARD, TURNED or BROKEN
-        (
-            "via_first",
-            "i4",
-        ),  # the segments entered on the way are the `via_count` items of `vias` from here, last first
-        ("via_count", "i4"),
-    ]
+from roadpulse.algorithms.matching.workspace import (
+    NO_ORIGIN,
+    ONWARD,
+    SETTLED,
+    STAYED,
+    TURNED,
+    Workspace,
+    how_begun,
+    source_number,
 )
-# An earlier state, as a start of the search.
-SOURCE = np.dtype(
-    [
-        ("cost", "f8"),  # how far it is behind the best source
-        ("beam_s", "f8"),  # what comes from it is kept if it costs at most this much more than the best
-        ("elapsed_s", "f8"),  # from its fix to this one
-        ("reach_m", "f8"),  # how far the vehicle can have driven in that time
-        ("straight_m", "f8"),  # from its fix to this one
-        ("state", "i8"),
-    ]
-)
-# An origin says where a path began and how: it is twice the source's number, plus ONWARD or TURNED.
-NO_ORIGIN = -1
-# A candidate in one direction, with the best arrival there so far.
-TARGET = np.dtype(
-    [
-        ("cost", "f8"),  # of that arrival, including `position_cost`
-        ("along_m", "f8"),  # the candidate's place on its segment
-        ("vehicle_m", "f8"),  # the vehicle's place there, which differs if the fix lies behind the vehicle
-        ("squared_m", "f8"),  # the candidate's squared distance from the fix
-        ("device_cost", "f8"),  # the price of a heading that does not fit, and of a fix in a tunnel
-        ("position_cost", "f8"),  # the price of the distance, plus `device_cost`
-        ("segment", "i4"),
-        ("edge", "i4"),
-        ("origin", "i4"),  # NO_ORIGIN as long as breaking the tour is the best way here
-        ("parent", "i4"),  # the edge before, whose label holds the way there; or else SOURCE_EDGE or STAYED
-    ]
-)
-# The best known path to the end of an edge.
-LABEL = np.dtype(
-    [
-        ("cost", "f4"),
-        ("key", "f4"),  # the cost plus the heuristic; SETTLED once the edge has left the queue
-        ("metres", "f4"),
-        ("free_s", "f4"),  # the path's free-flow time
-        ("remaining_m", "f4"),  # at least, to any target
-        ("parent", "i4"),  # the edge before, or SOURCE_EDGE
-        ("origin", "i4"),
-        ("leg", "i4"),  # the search that wrote this label, so that labels never need clearing
-    ]
-)
-SETTLED = -1.0
-SOURCE_EDGE = -1  # the edge before is the source's own, which has no label
-STAYED = -2  # there is no edge before: the vehicle has entered no segment since the source
+from roadpulse.algorithms.roads.network import Graph, opposite_segment, prefetch_turns, segment_of
+from roadpulse.core.compiled import Array, Record, lean_kernel, unsigned
 
-
-class Workspace(NamedTuple):
-    """The arrays that every search reuses."""
-
-    labels: Array  # a LABEL for each edge
-    target_of: Array  # for each segment, the number of its target plus one; 0 if it has none
-    queue: Array  # a heap
-    sources: Array  # SOURCE records
-    targets: Array  # TARGET records
+# A source is queued as if the rest of its way were motorway. By the leg's own heuristic, one that first leads away from
+# the fix would never be tried.
+MOTORWAY_S_PER_M = 1 / 25
 
 
 class Leg(NamedTuple):
@@ -101,6 +39,7 @@ class Leg(NamedTuple):
 
     number: int  # differs from that of every earlier search, and from 0
     fix: int
+    fix_xyz: tuple[float, float, float]
     sources: int  # how many there are in the workspace
     targets: int
     seconds_per_nat: float
@@ -113,15 +52,6 @@ class Leg(NamedTuple):
     break_cost: float  # beyond this cost, breaking the tour is better
 
 
-class _Path(NamedTuple):
-    """The totals of a path from its source to the end of some edge."""
-
-    cost: float
-    metres: float
-    free_s: float
-    remaining_m: float
-
-
 class _Bounds(NamedTuple):
     """What decides whether a path is worth following."""
 
@@ -131,7 +61,7 @@ class _Bounds(NamedTuple):
 
 
 @lean_kernel
-def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: Array, leg: Leg) -> float:
+def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, leg: Leg) -> float:
     """Leave the best arrival in each of the workspace's targets, and return the least cost of all, in seconds."""
     best_cost = np.inf
     least_position_cost = np.inf
@@ -141,36 +71,22 @@ def search_leg(graph: Graph, model: Model, work: Workspace, states: Array, xyz: 
         best_cost = min(best_cost, target["cost"])
         least_position_cost = min(least_position_cost, target["position_cost"])
 
-    bounds = _Bounds(best_cost, leg.break_cost, least_position_cost)
-    queued, best_cost = _leave_sources(graph, model, work, states, xyz, leg, bounds)
-
+    labelled, best_cost = _leave_sources(graph, model, work, states, leg, best_cost)
+    queued = labelled
     bounds = _Bounds(best_cost, _highest_useful_key(work, leg, best_cost), least_position_cost)
     while queued > 0 and work.queue[0]["key"] <= bounds.highest_key:
-        key = work.queue[0]["key"]
-        edge = work.queue[0]["edge"]
-        queued = heap.drop_least(work.queue, queued)
-        label = work.labels[edge]
-        if key != label["key"]:  # a better path over this edge was queued later
-            continue
-        label["key"] = SETTLED
-        path = _Path(float(label["cost"]), float(label["metres"]), float(label["free_s"]), float(label["remaining_m"]))
-        queued, bounds = _take_turns(graph, model, work, xyz, leg, queued, edge, edge, label["origin"], path, bounds)
+        path = work.labels[heap.least_number(work.queue)]
+        if path["entered"] > 0:  # a source's own edge is not marked, so that a path can come round to it
+            visit = work.visits[path["edge"]]
+            if visit["cost"] == SETTLED:  # by a better path, which was queued later
+                queued = heap.drop_least(work.queue, queued)
+                continue
+            visit["cost"] = SETTLED
+        labelled, queued, bounds = _take_turns(graph, model, work, leg, labelled, queued, bounds)
 
     for number in range(leg.targets):
         work.target_of[work.targets[number]["segment"]] = 0
     return bounds.best_cost
-
-
-@lean_kernel
-def source_number(origin: int) -> int:
-    """Return the number of the source at which a path began."""
-    return origin >> 1
-
-
-@lean_kernel
-def how_begun(origin: int) -> int:
-    """Return how a path left its source: ONWARD or TURNED."""
-    return origin & 1
 
 
 @lean_kernel
@@ -193,42 +109,46 @@ def _cost_s(graph: Graph, leg: Leg, segment: int) -> float:
 
 @lean_kernel
 def _leave_sources(
-    graph: Graph, model: Model, work: Workspace, states: Array, xyz: Array, leg: Leg, bounds: _Bounds
+    graph: Graph, model: Model, work: Workspace, states: Array, leg: Leg, best_cost: float
 ) -> tuple[int, float]:
-    """Drive from each source to the end of its segment, both onward and after turning round.
+    """Queue the drive from each source to the end of its segment, both onward and after turning round.
 
-    Returns the size of the queue, and the best cost so far.
+    Returns how many labels that made, and the best cost so far.
     """
-    queued = 0
+    labelled = 0
+    pace_s_per_m = min(leg.heuristic_s_per_m, MOTORWAY_S_PER_M)
     u_turn_s = model.u_turn_nats * leg.seconds_per_nat
     for origin in range(2 * leg.sources):
         source = work.sources[source_number(origin)]
         has_turned = how_begun(origin) == TURNED
         cost = source["cost"] + u_turn_s if has_turned else source["cost"]
-        if cost > min(bounds.best_cost + source["beam_s"], leg.break_cost):
+        if cost > min(best_cost + source["beam_s"], leg.break_cost):
             continue
         edge = states[source["state"]]["edge"]
         along_m = states[source["state"]]["along_m"]
-        segment = graph.edge_segment[edge]
+        segment = segment_of(graph, edge)
         if has_turned:
             segment = opposite_segment(graph, segment)
             if segment < 0:
                 continue
             edge = segment
-            along_m = graph.length_m[segment] - along_m
+            along_m = graph.edges[edge]["length_m"] - along_m
         if work.target_of[segment]:
-            staying_cost = _stay_on_segment(graph, model, work, leg, origin, edge, along_m, cost)
-            bounds = _Bounds(min(bounds.best_cost, staying_cost), bounds.highest_key, bounds.least_position_cost)
+            best_cost = min(best_cost, _stay_on_segment(graph, model, work, leg, origin, edge, along_m, cost))
 
-        share_left = 1 - along_m / graph.length_m[segment]
-        path = _Path(
-            cost=cost + share_left * _cost_s(graph, leg, segment),
-            metres=share_left * graph.length_m[segment],
-            free_s=share_left * graph.free_s[segment],
-            remaining_m=_remaining_m(graph, xyz, leg, segment),
-        )
-        queued, bounds = _take_turns(graph, model, work, xyz, leg, queued, edge, SOURCE_EDGE, origin, path, bounds)
-    return queued, bounds.best_cost
+        road = graph.edges[edge]
+        share_left = 1 - along_m / road["length_m"]
+        label = work.labels[labelled]
+        label["cost"] = cost + share_left * _cost_s(graph, leg, segment)
+        label["metres"] = share_left * road["length_m"]
+        label["free_s"] = share_left * road["free_s"]
+        label["remaining_m"] = _remaining_m(road, leg)
+        label["edge"] = edge
+        label["entered"] = 0
+        label["origin"] = origin
+        heap.push(work.queue, labelled, label["cost"] + label["remaining_m"] * pace_s_per_m, labelled)
+        labelled += 1
+    return labelled, best_cost
 
 
 @lean_kernel
@@ -236,7 +156,7 @@ def _stay_on_segment(
     graph: Graph, model: Model, work: Workspace, leg: Leg, origin: int, edge: int, along_m: float, cost: float
 ) -> float:
     """Try to reach the target on the source's own segment. Returns that target's best cost."""
-    segment = graph.edge_segment[edge]
+    segment = segment_of(graph, edge)
     target = work.targets[work.target_of[segment] - 1]
     ahead_m = target["along_m"] - along_m
     if ahead_m < 0 and how_begun(origin) == ONWARD:
@@ -248,10 +168,11 @@ def _stay_on_segment(
         cost += target["device_cost"]
     else:
         vehicle_m = target["along_m"]
-        share = abs(ahead_m) / graph.length_m[segment]
+        road = graph.edges[edge]
+        share = abs(ahead_m) / road["length_m"]
         source = work.sources[source_number(origin)]
         cost += share * _cost_s(graph, leg, segment) + target["position_cost"]
-        cost += _speeding_cost(model, leg, source, abs(ahead_m), share * graph.free_s[segment])
+        cost += _speeding_cost(model, leg, source, abs(ahead_m), share * road["free_s"])
     if cost < target["cost"]:
         _set_arrival(target, cost, vehicle_m, edge, origin, STAYED)
     return target["cost"]
@@ -259,14 +180,13 @@ def _stay_on_segment(
 
 @lean_kernel
 def _arrival_cost(
-    graph: Graph, model: Model, leg: Leg, source: Record, path: _Path, turn_s: float, target: Record
+    model: Model, leg: Leg, source: Record, path: Record, turn_s: float, road: Record, road_s: float, target: Record
 ) -> float:
-    """The cost of a path that turns into the target's segment, and goes on to the target."""
-    segment = target["segment"]
-    share = target["along_m"] / graph.length_m[segment]
-    metres = path.metres + target["along_m"]
-    free_s = path.free_s + share * graph.free_s[segment]
-    cost = path.cost + turn_s + share * _cost_s(graph, leg, segment) + target["position_cost"]
+    """The cost of a path that turns into the target's edge, and goes on to the target. The edge costs `road_s`."""
+    share = target["along_m"] / road["length_m"]
+    metres = path["metres"] + target["along_m"]
+    free_s = path["free_s"] + share * road["free_s"]
+    cost = path["cost"] + turn_s + share * road_s + target["position_cost"]
     return cost + _speeding_cost(model, leg, source, metres, free_s)
 
 
@@ -280,60 +200,82 @@ def _set_arrival(target: Record, cost: float, vehicle_m: float, edge: int, origi
 
 
 @lean_kernel
-def _remaining_m(graph: Graph, xyz: Array, leg: Leg, segment: int) -> float:
-    """The least distance from the end of a segment to any target."""
-    return max(distance(graph.end_xyz, segment, xyz, leg.fix) - leg.radius_m, 0)
+def _remaining_m(road: Record, leg: Leg) -> float:
+    """The least distance from the end of an edge to any target."""
+    x, y, z = leg.fix_xyz
+    straight_m = math.sqrt((road["end_x"] - x) ** 2 + (road["end_y"] - y) ** 2 + (road["end_z"] - z) ** 2)
+    return max(straight_m - leg.radius_m, 0)
 
 
 @lean_kernel
 def _take_turns(
-    graph: Graph, model: Model, work: Workspace, xyz: Array, leg: Leg, queued: int,
-    edge: int, parent: int, origin: int, path: _Path, bounds: _Bounds,
-) -> tuple[int, _Bounds]:  # fmt: skip
-    """Go on from the end of `edge`, which `path` has reached: to the targets on the next edges, and to their ends.
+    graph: Graph, model: Model, work: Workspace, leg: Leg, labelled: int, queued: int, bounds: _Bounds
+) -> tuple[int, int, _Bounds]:
+    """Take the first path out of the queue, and go on from it: to the targets on the next edges, and to their ends.
 
-    Returns the new size of the queue, and the new bounds.
+    Returns the new number of labels, the new size of the queue, and the new bounds.
     """
-    source = work.sources[source_number(origin)]
+    parent = heap.least_number(work.queue)
+    path = work.labels[parent]
+    source = work.sources[source_number(path["origin"])]
     # The price of speeding can only grow from here, so this much of it is certain.
-    speeding_s = _speeding_cost(model, leg, source, path.metres + path.remaining_m, path.free_s)
-    own_key = path.cost + path.remaining_m * leg.heuristic_s_per_m
-    spare_s = _highest_key_at(model, source, bounds, path.remaining_m) - speeding_s - own_key
+    speeding_s = _speeding_cost(model, leg, source, path["metres"] + path["remaining_m"], path["free_s"])
+    # A source takes its first turn under its whole beam, since one long segment may bring it to a target.
+    beam_at_m = path["remaining_m"] if path["entered"] > 0 else 0
+    spare_s = _highest_key_at(model, source, bounds, beam_at_m) - speeding_s - work.queue[0]["key"]
 
-    for turn in range(graph.turn_first[edge], graph.turn_first[edge + 1]):
+    first_child = labelled
+    last_road = graph.edges[path["edge"]]
+    for turn in range(last_road["first_turn"], last_road["end_turn"]):
         is_u_turn = graph.turn_cost_s[turn] < 0
         turn_s = model.u_turn_nats * leg.seconds_per_nat if is_u_turn else graph.turn_cost_s[turn]
         if turn_s > spare_s:
             continue
-        next_edge = graph.turn_edge[turn]
-        segment = graph.edge_segment[next_edge]
+        edge = unsigned(graph.turn_edge[turn])
+        road = graph.edges[edge]
+        segment = segment_of(graph, edge)
+        road_s = _cost_s(graph, leg, segment)
         if work.target_of[segment]:
             target = work.targets[work.target_of[segment] - 1]
-            cost = _arrival_cost(graph, model, leg, source, path, turn_s, target)
+            cost = _arrival_cost(model, leg, source, path, turn_s, road, road_s, target)
             if cost < target["cost"]:
-                _set_arrival(target, cost, target["along_m"], next_edge, origin, parent)
+                _set_arrival(target, cost, target["along_m"], edge, path["origin"], parent)
                 best_cost = min(bounds.best_cost, cost)
                 bounds = _Bounds(best_cost, _highest_useful_key(work, leg, best_cost), bounds.least_position_cost)
 
-        label = work.labels[next_edge]
-        cost = path.cost + turn_s + _cost_s(graph, leg, segment)
-        is_visited = label["leg"] == leg.number
-        if is_visited and (label["key"] == SETTLED or cost >= label["cost"]):
+        visit = work.visits[edge]
+        cost = path["cost"] + turn_s + road_s
+        if (visit["leg"] == leg.number) & (np.float32(cost) >= visit["cost"]):  # one branch is quicker than two
             continue
-        remaining_m = _remaining_m(graph, xyz, leg, segment)
-        key = np.float32(cost + remaining_m * leg.heuristic_s_per_m)
-        if key > _highest_key_at(model, source, bounds, remaining_m) or queued == len(work.queue):
+        remaining_m = _remaining_m(road, leg)
+        key = cost + remaining_m * leg.heuristic_s_per_m
+        if key > _highest_key_at(model, source, bounds, remaining_m) or labelled == len(work.labels):
             continue
-        label["cost"] = cost
-        label["key"] = key
-        label["metres"] = path.metres + graph.length_m[segment]
-        label["free_s"] = path.free_s + graph.free_s[segment]
-        label["remaining_m"] = remaining_m
-        label["parent"] = parent
-        label["origin"] = origin
-        label["leg"] = leg.number
-        queued = heap.push(work.queue, queued, float(key), next_edge)
-    return queued, bounds
+        prefetch_turns(graph, road)
+        visit["cost"] = cost
+        visit["leg"] = leg.number
+        _extend(path, parent, edge, road, cost, remaining_m, work.labels[unsigned(labelled)])
+        if labelled == first_child:
+            heap.replace_least(work.queue, queued, key, labelled)
+        else:
+            queued = heap.push(work.queue, queued, key, labelled)
+        labelled += 1
+    if labelled == first_child:
+        queued = heap.drop_least(work.queue, queued)
+    return labelled, queued, bounds
+
+
+@lean_kernel
+def _extend(path: Record, parent: int, edge: int, road: Record, cost: float, remaining_m: float, label: Record) -> None:
+    """Make `label` the path that follows `path`, whose label has the number `parent`, and then drives the edge."""
+    label["cost"] = cost
+    label["metres"] = path["metres"] + road["length_m"]
+    label["free_s"] = path["free_s"] + road["free_s"]
+    label["remaining_m"] = remaining_m
+    label["edge"] = edge
+    label["entered"] = path["entered"] + 1
+    label["parent"] = parent
+    label["origin"] = path["origin"]
 
 
 @lean_kernel
@@ -342,7 +284,10 @@ def _speeding_cost(model: Model, leg: Leg, source: Record, metres: float, free_s
     if metres > source["reach_m"]:
         return np.inf
     tolerated = model.tolerated_speed_ratio
-    speed_ratio = free_s / (source["elapsed_s"] + 1)  # a second is allowed for rounded times
+    allowed_s = source["elapsed_s"] + 1  # a second is allowed for rounded times
+    if free_s <= tolerated * allowed_s:
+        return 0.0
+    speed_ratio = free_s / allowed_s
     # Going straight never counts as speeding: on some maps a motorway is tagged as a lane.
     detour_ratio = tolerated * metres / (source["straight_m"] + leg.radius_m)
     return leg.seconds_per_nat * model.speeding_nats * max(min(speed_ratio, detour_ratio) - tolerated, 0)

@@ -1,8 +1,8 @@
 """Read the winning paths out of the matcher's states. This is the backtracking step of the Viterbi algorithm."""
 
 from roadpulse.algorithms.matching.paths import MATCHED
-from roadpulse.algorithms.matching.search import BROKEN, TURNED
-from roadpulse.algorithms.roads.network import Graph, opposite_segment
+from roadpulse.algorithms.matching.workspace import BROKEN, TURNED
+from roadpulse.algorithms.roads.network import Graph, opposite_segment, segment_of
 from roadpulse.core.arrays import with_room
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 
@@ -30,7 +30,7 @@ def trace_paths(
             path_rows[paths, 0] = fix
             paths += 1
             step_offset_m = 0.0
-            count = _begin_step(steps, count, graph.edge_segment[state["edge"]], state["along_m"])
+            count = _begin_step(steps, count, segment_of(graph, state["edge"]), state["along_m"])
         elif state["how"] == TURNED:
             step = steps[count - 1]
             length_m = graph.length_m[step["segment"]]
@@ -45,7 +45,7 @@ def trace_paths(
             step = steps[count - 1]
             step["end"] = graph.length_m[step["segment"]]
             step_offset_m += step["end"] - step["start"]
-            count = _begin_step(steps, count, vias[last_via - k], 0.0)
+            count = _begin_step(steps, count, segment_of(graph, vias[last_via - k]), 0.0)
 
         step = steps[count - 1]
         step["end"] = max(state["along_m"], step["start"])

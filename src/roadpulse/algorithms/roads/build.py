@@ -14,7 +14,7 @@ import pyarrow as pa
 from roadpulse.algorithms.roads import prices
 from roadpulse.algorithms.roads.access import LEAST_LAWFUL, Right
 from roadpulse.algorithms.roads.grid import build_grid
-from roadpulse.algorithms.roads.network import Graph, Labels, Rules
+from roadpulse.algorithms.roads.network import EDGE, Graph, Labels, Rules
 from roadpulse.algorithms.roads.osm import Extract, read_extract
 from roadpulse.algorithms.roads.tags import SIDES, Road
 from roadpulse.algorithms.roads.turns import Driving, SegmentEnds, build_turns
@@ -90,7 +90,7 @@ def build_network(path: Path, vehicle: str, *, as_format_1: bool = False) -> tup
     )
 
     edge_segment, turns = build_turns(ends, Driving(cost_s, has_signal, right), extract, vehicle)
-    row_first, cell_column, cell_point = build_grid(xyz, point_link)
+    row_first, row_columns, cell_column, cell_point = build_grid(xyz, point_link)
     graph = Graph(
         link_first=links.first,
         point_xyz=xyz,
@@ -105,13 +105,14 @@ def build_network(path: Path, vehicle: str, *, as_format_1: bool = False) -> tup
         is_local=(is_access_road | prices.is_restricted(right)).astype(np.uint8),
         is_covered=road.covered[link].astype(np.uint8),
         start_xyz=xyz[start_point],
-        end_xyz=xyz[end_point],
         patch_first=firsts(np.maximum(np.rint(length_m / PATCH_M), 1)),
+        edges=_edge_records(edge_segment, turns.first, length_m, free_s, xyz[end_point]),
         edge_segment=edge_segment,
         turn_first=turns.first,
         turn_edge=turns.to,
         turn_cost_s=turns.cost_s,
         row_first=row_first,
+        row_columns=row_columns,
         cell_column=cell_column,
         cell_point=cell_point,
     )
@@ -205,6 +206,16 @@ def _route_cost_s(free_s: Array, length_m: Array, is_access_road: Array, is_rest
     return (
         blend_s * np.where(is_access_road, ACCESS_ROAD_FACTOR, 1) * np.where(is_restricted, prices.RESTRICTED_FACTOR, 1)
     )
+
+
+def _edge_records(edge_segment: Array, turn_first: Array, length_m: Array, free_s: Array, end_xyz: Array) -> Array:
+    """An EDGE record for each edge. The last three arguments have a row for each segment."""
+    edges = np.empty(len(edge_segment), EDGE)
+    edges["length_m"] = length_m[edge_segment]
+    edges["free_s"] = free_s[edge_segment]
+    edges["end_x"], edges["end_y"], edges["end_z"] = end_xyz[edge_segment].T
+    edges["first_turn"], edges["end_turn"] = turn_first[:-1], turn_first[1:]
+    return edges
 
 
 def _encode_names(names: list[str]) -> tuple[Array, Array, Array]:

@@ -5,8 +5,8 @@ from importlib.resources import files
 from pathlib import Path
 
 from roadpulse.algorithms.roads import format_1
-from roadpulse.algorithms.roads.network import Roads, open_roads
-from roadpulse.core.cache import cache_folder, save_arrays
+from roadpulse.algorithms.roads.network import Roads, open_roads, save_roads
+from roadpulse.core.cache import cache_folder
 from roadpulse.core.errors import MapError, SettingsError
 from roadpulse.core.limits import LARGEST_MAP_BYTES
 from roadpulse.core.stages import ROADS
@@ -32,8 +32,7 @@ def load_roads(osm_file: str | Path, vehicle: str = CAR, *, version: int = ROADS
     if not file.exists():
         from roadpulse.algorithms.roads.build import build_network  # noqa: PLC0415 - slow to load, and seldom needed
 
-        graph, labels, rules = build_network(path, vehicle, as_format_1=version == format_1.ROADS_VERSION)
-        save_arrays(file, graph._asdict() | labels._asdict() | rules._asdict())
+        save_roads(file, *build_network(path, vehicle, as_format_1=version == format_1.ROADS_VERSION))
     return open_roads(file)
 
 

@@ -19,8 +19,22 @@ from typing import NamedTuple
 import numpy as np
 
 from roadpulse.core.arrays import firsts
-from roadpulse.core.cache import open_arrays
-from roadpulse.core.compiled import Array, lean_kernel
+from roadpulse.core.cache import open_arrays, save_arrays
+from roadpulse.core.compiled import Array, Record, lean_kernel, unsigned
+from roadpulse.core.prefetch import prefetch
+
+# What the matcher's search reads of an edge. It stands together, so that one load from memory brings all of it.
+EDGE = np.dtype(
+    [
+        ("length_m", "f8"),
+        ("free_s", "f4"),
+        ("end_x", "f4"),  # earth-centred metres, to a quarter of a metre
+        ("end_y", "f4"),
+        ("end_z", "f4"),
+        ("first_turn", "u4"),
+        ("end_turn", "u4"),  # the one after its last
+    ]
+)
 
 
 class Graph(NamedTuple):
@@ -42,10 +56,10 @@ class Graph(NamedTuple):
     is_local: Array  # 1 if it is not meant for through traffic
     is_covered: Array  # 1 in a tunnel or under a roof, where a receiver sees no sky
     start_xyz: Array  # shape (segments, 3)
-    end_xyz: Array
     patch_first: Array  # the offsets of each segment's patches
 
     # Edges and the turns from them.
+    edges: Array  # EDGE records
     edge_segment: Array
     turn_first: Array  # the offsets of each edge's turns
     turn_edge: Array  # the edge that the turn leads to
@@ -53,6 +67,7 @@ class Graph(NamedTuple):
 
     # The spatial index, which `grid.py` describes.
     row_first: Array  # the offsets of each row's entries
+    row_columns: Array  # how many cells each row has
     cell_column: Array
     cell_point: Array
 
@@ -119,9 +134,13 @@ class Roads:
         link_segments = np.where(rules.is_lawful[graph.link_segments], graph.link_segments, np.int32(-1))
         is_indexed = link_segments.max(axis=1)[graph.point_link[graph.cell_point]] >= 0
         is_turn_kept = ~np.isnan(rules.lawful_turn_s)
+        turn_first = firsts(is_turn_kept)[graph.turn_first]
+        edges = graph.edges.copy()
+        edges["first_turn"], edges["end_turn"] = turn_first[:-1], turn_first[1:]
         arrays = {
             "link_segments": link_segments,
-            "turn_first": firsts(is_turn_kept)[graph.turn_first],
+            "edges": edges,
+            "turn_first": turn_first,
             "turn_edge": graph.turn_edge[is_turn_kept],
             "turn_cost_s": rules.lawful_turn_s[is_turn_kept],
             "row_first": firsts(is_indexed)[graph.row_first],
@@ -141,10 +160,30 @@ def open_roads(file: Path) -> Roads:
         roads = open_roads(roads_file.path())  # on an executor, from the file that the driver shipped
     """
     arrays = open_arrays(file)
+    arrays["edges"] = arrays["edges"].view(EDGE)
     graph = Graph(*(arrays[name] for name in Graph._fields))
     labels = Labels(*(arrays[name] for name in Labels._fields))
     rules = Rules(*(arrays[name] for name in Rules._fields))
     return Roads(file, graph, labels, rules)
+
+
+def save_roads(file: Path, graph: Graph, labels: Labels, rules: Rules) -> None:
+    """Write the file that `open_roads` reads."""
+    plain_graph = graph._replace(edges=graph.edges.view(np.uint8))  # the file holds no records
+    save_arrays(file, plain_graph._asdict() | labels._asdict() | rules._asdict())
+
+
+@lean_kernel
+def segment_of(graph: Graph, edge: int) -> int:
+    """Return the segment of an edge. Nearly every edge is a segment itself, which saves a load from memory."""
+    return unsigned(edge if edge < len(graph.length_m) else graph.edge_segment[edge])
+
+
+@lean_kernel
+def prefetch_turns(graph: Graph, road: Record) -> None:
+    """Start to load the turns from the edge with this EDGE record, which a search is likely to take soon."""
+    prefetch(graph.turn_edge, road["first_turn"])
+    prefetch(graph.turn_cost_s, road["first_turn"])
 
 
 @lean_kernel

@@ -99,9 +99,9 @@ def _locate_sample(
     least_squared_m = TOLERANCE_M**2
     first_row, end_row = rows_near(lat, TOLERANCE_M)
     for row in range(first_row, end_row):
-        first_entry, end_entry = entries_near(graph.row_first, graph.cell_column, row, lon, TOLERANCE_M)
-        for entry in range(first_entry, end_entry):
-            point = piece_at(graph.row_first, graph.cell_point, row, entry)
+        entries = entries_near(graph, row, lon, TOLERANCE_M)
+        for entry in range(entries.first, entries.end):
+            point = piece_at(graph, entries, entry)
             if link_way[graph.point_link[point]] == way:
                 share, squared_m = project(graph.point_xyz, point, sample_xyz, 0, 0.0, 1.0)
                 if squared_m < least_squared_m:

@@ -41,7 +41,7 @@ def choose_waypoints(graph: Graph, model: Model, tours: Tours) -> tuple[Array, A
     count = 0
     for tour in range(len(tours.first) - 1):
         first, end = tours.first[tour], tours.first[tour + 1]
-        tour_noise_m = estimate_noise(graph, tours, first, end, candidates)
+        tour_noise_m = estimate_noise(graph, tours, first, end)
         noise_m[first:end] = tour_noise_m
         spacing_m = model.thinning_noises * tour_noise_m
         behind = first  # the last fix that was not thinned away

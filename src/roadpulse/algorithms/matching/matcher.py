@@ -49,11 +49,12 @@ from roadpulse.algorithms.matching.workspace import (
     new_workspace,
     source_number,
 )
-from roadpulse.algorithms.roads.network import Graph, Roads, prefetch_turns
+from roadpulse.algorithms.roads.network import Graph, Roads, prefetch_onward
 from roadpulse.algorithms.trajectories.cleaning import TOP_SPEED_MPS
 from roadpulse.core.arrays import with_room
 from roadpulse.core.compiled import Array, kernel, lean_kernel
 from roadpulse.core.geometry import distance
+from roadpulse.core.prefetch import prefetch
 
 INITIAL_ROOM = 4096  # of the arrays that grow as needed
 LIKELY_DETOUR_RATIO = 1.5  # a likely drive is at most this many times the straight line
@@ -219,7 +220,7 @@ def _prepare_leg(
     leg = Leg(
         number=fix + 1,
         fix=fix,
-        fix_xyz=(tours.xyz[fix, 0], tours.xyz[fix, 1], tours.xyz[fix, 2]),
+        fix_xyz=(np.float32(tours.xyz[fix, 0]), np.float32(tours.xyz[fix, 1]), np.float32(tours.xyz[fix, 2])),
         sources=sources,
         targets=targets,
         seconds_per_nat=seconds_per_nat,
@@ -270,8 +271,18 @@ def _list_targets(
             target["parent"] = STAYED
             slowest_s_per_m = max(slowest_s_per_m, road["free_s"] / road["length_m"])
             count += 1
-            prefetch_turns(graph, road)  # the target may be a source of the next leg
+            _prefetch_target(graph, work, segment)
     return count, slowest_s_per_m
+
+
+@lean_kernel
+def _prefetch_target(graph: Graph, work: Workspace, segment: int) -> None:
+    """Start to load what this search will read when it reaches the segment, and the next when it sets out from it."""
+    prefetch(graph.cost_s, segment)
+    prefetch(work.visits, segment)
+    prefetch(graph.segment_link, segment)
+    prefetch(graph.segment_reversed, segment)
+    prefetch_onward(graph, segment)
 
 
 @lean_kernel

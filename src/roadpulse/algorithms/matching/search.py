@@ -26,7 +26,7 @@ from roadpulse.algorithms.matching.workspace import (
     how_begun,
     source_number,
 )
-from roadpulse.algorithms.roads.network import Graph, opposite_segment, prefetch_turns, segment_of
+from roadpulse.algorithms.roads.network import Graph, opposite_segment, prefetch_onward, segment_of
 from roadpulse.core.compiled import Array, Record, lean_kernel, unsigned
 
 # A source is queued as if the rest of its way were motorway. By the leg's own heuristic, one that first leads away from
@@ -39,7 +39,7 @@ class Leg(NamedTuple):
 
     number: int  # differs from that of every earlier search, and from 0
     fix: int
-    fix_xyz: tuple[float, float, float]
+    fix_xyz: tuple[np.float32, np.float32, np.float32]  # like the ends of the edges
     sources: int  # how many there are in the workspace
     targets: int
     seconds_per_nat: float
@@ -251,7 +251,7 @@ def _take_turns(
         key = cost + remaining_m * leg.heuristic_s_per_m
         if key > _highest_key_at(model, source, bounds, remaining_m) or labelled == len(work.labels):
             continue
-        prefetch_turns(graph, road)
+        prefetch_onward(graph, edge)
         visit["cost"] = cost
         visit["leg"] = leg.number
         _extend(path, parent, edge, road, cost, remaining_m, work.labels[unsigned(labelled)])

@@ -20,7 +20,7 @@ import numpy as np
 
 from roadpulse.core.arrays import firsts
 from roadpulse.core.cache import open_arrays, save_arrays
-from roadpulse.core.compiled import Array, Record, lean_kernel, unsigned
+from roadpulse.core.compiled import Array, lean_kernel, unsigned
 from roadpulse.core.prefetch import prefetch
 
 # What the matcher's search reads of an edge. It stands together, so that one load from memory brings all of it.
@@ -180,10 +180,14 @@ def segment_of(graph: Graph, edge: int) -> int:
 
 
 @lean_kernel
-def prefetch_turns(graph: Graph, road: Record) -> None:
-    """Start to load the turns from the edge with this EDGE record, which a search is likely to take soon."""
-    prefetch(graph.turn_edge, road["first_turn"])
-    prefetch(graph.turn_cost_s, road["first_turn"])
+def prefetch_onward(graph: Graph, edge: int) -> None:
+    """Start to load what a search will read if it goes on from this edge."""
+    first_turn = graph.edges[edge]["first_turn"]
+    prefetch(graph.turn_edge, first_turn)
+    prefetch(graph.turn_cost_s, first_turn)
+    # The links of a way are stored in order, so the edge straight ahead is usually one or two places from this one.
+    prefetch(graph.edges, edge - 2)
+    prefetch(graph.edges, edge + 2)
 
 
 @lean_kernel

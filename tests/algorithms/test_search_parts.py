@@ -1,5 +1,6 @@
 import heapq
 
+import numba
 import numpy as np
 import pytest
 
@@ -39,10 +40,12 @@ def test_a_sorted_search_agrees_with_numpy(size):
 
 
 def test_a_prefetched_row_need_not_exist():
-    values = np.arange(3)
-    for row in (-2, 0, 3, 10**12):
+    @numba.njit
+    def first_after_prefetch(values, row):
         prefetch(values, row)
-    assert values.tolist() == [0, 1, 2]
+        return values[0]
+
+    assert [first_after_prefetch(np.array([7, 8]), row) for row in (-2, 0, 2, 10**12)] == [7] * 4
 
 
 def test_edge_records_agree_with_the_arrays_of_both_graphs(tmp_path):

@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from numpy.lib.recfunctions import structured_to_unstructured
 
 import roadpulse
 from roadpulse.core.stages import ROADS, ROUTE, STAGES, TOURS, upstream_of
@@ -70,7 +71,8 @@ def fingerprint(stage, stores):
                 found |= describe(f"{log} {table}.{name}", values)
     if stage == ROADS:  # routing reads these, and what it learns is stored in their order
         for name, values in roadpulse.load_roads(HELSINKI).graph._asdict().items():
-            found |= describe(f"graph.{name}", np.ravel(values) * np.linspace(1, 2, np.size(values)))
+            numbers = np.ravel(structured_to_unstructured(values) if values.dtype.names else values)
+            found |= describe(f"graph.{name}", numbers * np.linspace(1, 2, len(numbers)))
     return found
 
 

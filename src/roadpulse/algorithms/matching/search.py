@@ -6,7 +6,8 @@ The usual method routes every source to every target. But our cost of a leg adds
 work. Its heuristic is an expected speed and not a strict bound, which gives up a guarantee for a much smaller search.
 An edge is queued by its end, so one that leads away from the fix is seldom taken from the queue.
 
-Costs here are in seconds of driving. `model.py` explains how they relate to scores in nats.
+`road` always names the EDGE record of an edge. Costs here are in seconds of driving. `model.py` explains how they
+relate to scores in nats.
 """
 
 import math
@@ -225,8 +226,8 @@ def _take_turns(
     spare_s = _highest_key_at(model, source, bounds, beam_at_m) - speeding_s - work.queue[0]["key"]
 
     first_child = labelled
-    last_road = graph.edges[path["edge"]]
-    for turn in range(last_road["first_turn"], last_road["end_turn"]):
+    road_before = graph.edges[path["edge"]]
+    for turn in range(road_before["first_turn"], road_before["end_turn"]):
         is_u_turn = graph.turn_cost_s[turn] < 0
         turn_s = model.u_turn_nats * leg.seconds_per_nat if is_u_turn else graph.turn_cost_s[turn]
         if turn_s > spare_s:
@@ -255,7 +256,7 @@ def _take_turns(
         visit["cost"] = cost
         visit["leg"] = leg.number
         _extend(path, parent, edge, road, cost, remaining_m, work.labels[unsigned(labelled)])
-        if labelled == first_child:
+        if labelled == first_child:  # the path is still in the queue, and gives its place to this one
             heap.replace_least(work.queue, queued, key, labelled)
         else:
             queued = heap.push(work.queue, queued, key, labelled)

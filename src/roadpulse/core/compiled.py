@@ -3,8 +3,8 @@
 A kernel is compiled on its first call. The machine code is kept on disk, so only the first run on a host pays for it.
 """
 
-import ast
 import hashlib
+import re
 from collections.abc import Callable
 from functools import cache
 from importlib.resources import files
@@ -22,6 +22,8 @@ from roadpulse.core.cache import Array, cache_root
 __all__ = ["Array", "Record", "kernel", "kernel_folder", "lean_kernel", "unsigned"]
 Record = Any  # one row of a structured array; writing to its fields writes to the array
 Function = TypeVar("Function", bound=Callable[..., Any])
+# To parse the modules instead would add a third of a second to the start of every process.
+OWN_IMPORT = re.compile(r"^from roadpulse\.([\w.]+) import (\([^)]*\)|.+)", re.MULTILINE)
 # Numba tests each signed index for being negative. In a hot loop, `array[unsigned(index)]` spares that test.
 unsigned = cast(Callable[[int], int], np.uint32)
 
@@ -96,13 +98,11 @@ def _imported_files(path: Path) -> list[Path]:
     """List the files that a module names in its top-level `from roadpulse.x import y` statements."""
     package_folder = Path(str(files("roadpulse")))
     imported = []
-    for statement in ast.parse(path.read_bytes()).body:
-        if not isinstance(statement, ast.ImportFrom) or not (statement.module or "").startswith("roadpulse."):
-            continue
-        source = package_folder.joinpath(*str(statement.module).split(".")[1:])
+    for module, names in OWN_IMPORT.findall(path.read_text("utf-8")):
+        source = package_folder.joinpath(*module.split("."))
         if source.is_dir():
-            for alias in statement.names:
-                submodule = source / f"{alias.name}.py"
+            for name in re.findall(r"\w+", names):
+                submodule = source / f"{name}.py"
                 imported.append(submodule if submodule.exists() else source / "__init__.py")
         else:
             imported.append(source.with_suffix(".py"))

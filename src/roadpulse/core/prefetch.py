@@ -9,7 +9,7 @@ Inside a kernel, `prefetch(array, row)` starts to load array[row]. It changes no
 from collections.abc import Callable
 from typing import Any, cast
 
-from llvmlite import ir  # type: ignore[import-untyped]  # it comes with numba
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic

@@ -96,6 +96,8 @@ def _access(rights: Array) -> Array:
 
 def _open_to(rights: Array) -> pa.Array:
     """The vehicles that may use each, as in "taxi,bus"."""
-    sets, set_of_row = np.unique(rights >= LEAST_LAWFUL, axis=0, return_inverse=True)
-    texts = [",".join(compress(VEHICLES, is_member)) or "none" for is_member in sets]
-    return pa.array(texts, pa.string()).take(set_of_row.ravel())
+    is_open = rights >= LEAST_LAWFUL
+    as_number = is_open @ (1 << np.arange(len(VEHICLES)))  # numbers sort far faster than rows do
+    _, examples, set_of_row = np.unique(as_number, return_index=True, return_inverse=True)
+    texts = [",".join(compress(VEHICLES, is_member)) or "none" for is_member in is_open[examples]]
+    return pa.array(texts, pa.string()).take(set_of_row)

@@ -24,12 +24,14 @@ from google.transit.gtfs_realtime_pb2 import FeedMessage
 import roadpulse
 from roadpulse.core.errors import InputError
 from roadpulse.core.settings import Settings
+from roadpulse.core.spans import Span
 from roadpulse.pipeline.intake import Intake
 from roadpulse.pipeline.recognising import KnownSources
 from roadpulse.pipeline.sources import StoredSource
 from roadpulse.publish.summary_text import describe
 from roadpulse.readers import archives, documents
 from roadpulse.readers.chunks import MEMBER_ROWS
+from roadpulse.readers.doubtful_ids import DoubtfulLog, refuse_outings
 from roadpulse.readers.files import find_sources
 from roadpulse.readers.forgotten import Forgotten, digest
 from roadpulse.readers.formats import read_source
@@ -449,6 +451,11 @@ def test_an_outing_is_judged_beside_those_of_earlier_runs(tmp_path):
     known = KnownSources({source.source_id: source for source in earlier})
     with pytest.raises(InputError, match="'16' and '18' name no vehicle"):
         Intake([save_outing(tmp_path / "18.gpx", 9)], Settings(), "UTC", roads=None, spark=None, known=known)
+
+
+def test_a_loggers_files_may_share_their_last_and_first_rows():
+    with pytest.raises(InputError, match="may be outings"):
+        refuse_outings([DoubtfulLog(f"GPS000{n}", Span(n * 600_000, (n + 1) * 600_000 + 1000)) for n in range(10)])
 
 
 def test_numbered_tracks_may_be_outings_too(tmp_path):

@@ -10,7 +10,7 @@ from roadpulse.core.errors import SettingsError
 from roadpulse.core.progress import Progress
 from roadpulse.core.settings import Settings
 from roadpulse.pipeline.run import Run
-from roadpulse.spark import early_start
+from roadpulse.spark import class_archive, early_start
 from roadpulse.spark.lineage import materialized
 from roadpulse.spark.properties import (
     SHUFFLE_PARTITIONS,
@@ -73,6 +73,12 @@ def test_java_writes_its_archive_of_classes_once_and_only_a_whole_one_is_used(tm
         given = shlex.split(own_defaults({}, brief=brief)["spark.driver.defaultJavaOptions"])
         return dict(option.split("=") for option in given if "Archive" in option)
 
+    monkeypatch.setattr(class_archive, "java_description", lambda: "OpenJDK 64-Bit Server VM (mixed mode)")
+    assert options(brief=True) == {}, "this Java would refuse to start"
+    monkeypatch.setattr(class_archive, "java_description", lambda: "OpenJDK 64-Bit Server VM (mixed mode, sharing)")
+    with monkeypatch.context() as patch:
+        patch.setenv("HADOOP_CONF_DIR", str(Path(__file__).parent))
+        assert options(brief=True) == {}, "Java would fail to write it"
     assert options(brief=False) == {}
     archive = Path(options(brief=True)["-XX:ArchiveClassesAtExit"])
     archive.write_bytes(bytes(100) + b"classes, and no header yet")

@@ -49,6 +49,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with _logging_to_stderr() if options.verbose else nullcontext():
             _run_command(options)
     except RoadpulseError as problem:
+        if (spark_log := _spark_log()) and str(spark_log) not in str(problem):
+            spark_log.unlink(missing_ok=True)
         return _fail(MISTAKE, str(problem))
     except KeyboardInterrupt:
         return _fail(INTERRUPTED, "Interrupted; the store keeps its last finished result.")

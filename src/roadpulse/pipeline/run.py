@@ -32,7 +32,7 @@ from roadpulse.spark.connect import require_classic
 from roadpulse.spark.local_files import using_local_files
 from roadpulse.spark.outputs import CachedTables, StageOutput
 from roadpulse.spark.properties import SHUFFLE_PARTITIONS, configured, is_set_by_user, own_partitions, sql_properties
-from roadpulse.spark.session import partitions_for, start_spark
+from roadpulse.spark.session import interrupt_plainly, partitions_for, start_spark
 from roadpulse.spark.shipping import scratch_folder
 from roadpulse.stages.clean import Cleaned
 from roadpulse.stages.ordering import Partitioning
@@ -85,7 +85,7 @@ class Run(ExitStack):
 
     @cached_property
     def spark(self) -> SparkSession:
-        """The session. It is started only when needed, so that a mistake in the input is named at once."""
+        """The session. Nothing waits for it before it is needed, so a mistake in the input is named at once."""
         given = self.given_spark.result() if isinstance(self.given_spark, Future) else self.given_spark
         spark = given or start_spark(
             self.settings.spark,
@@ -93,6 +93,8 @@ class Run(ExitStack):
             s3=self.needs_s3,
             brief=self.ends_process and self.has_few_rows,
         )
+        if self.ends_process:
+            interrupt_plainly()
         require_classic(spark, "A job on a store")
         log.debug("Spark %s runs on %s.", spark.version, spark.sparkContext.master)
         self.enter_context(configured(spark, sql_properties(spark, self.settings.spark or {})))

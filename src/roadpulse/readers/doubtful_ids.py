@@ -66,9 +66,12 @@ def refuse_outings(logs: Sequence[DoubtfulLog]) -> None:
 
 
 def _most_at_once(logs: Collection[DoubtfulLog]) -> int:
-    """The most different names that are in use at one moment."""
+    """The most different names that are in use at one moment.
+
+    Only the first half of each log counts, since one logger's files may share their last and first rows.
+    """
     starts = [(log.span.first_ms, 1, log.name) for log in logs]
-    ends = [(log.span.last_ms + 1, -1, log.name) for log in logs]
+    ends = [((log.span.first_ms + log.span.last_ms) // 2 + 1, -1, log.name) for log in logs]
     open_logs: Counter[str] = Counter()
     most = 0
     for _, change, name in sorted(starts + ends):

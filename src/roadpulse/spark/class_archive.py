@@ -5,19 +5,23 @@ This is Java's class data sharing. Java writes the archive as it exits, and igno
 
 import hashlib
 import os
+import time
+from contextlib import suppress
 from pathlib import Path
 
 from roadpulse.core.cache import cache_folder
-from roadpulse.spark.java import java_command
+from roadpulse.spark.java import java_command, java_description
 from roadpulse.spark.properties import spark_home
 
 MAGIC_BYTES = 4
+KEPT_S = 30 * 86_400  # the archive of another installation, when ours is written
+CONF_VARIABLES = ("SPARK_CONF_DIR", "HADOOP_CONF_DIR", "YARN_CONF_DIR")
 
 
 def class_archive_options(*, may_write: bool) -> list[str]:
     """Return the options with which Java uses the archive for this Spark, or else writes it if it `may_write`.
 
-    An archive has only the classes that its writer has loaded, so that should be a whole run.
+    An archive has only the classes that its writer has loaded, so the writer should be a session that runs jobs.
 
     Example:
         class_archive_options(may_write=True)  # ["-XX:ArchiveClassesAtExit=/home/ana/.cache/roadpulse/java/5f2c.jsa"]
@@ -25,7 +29,19 @@ def class_archive_options(*, may_write: bool) -> list[str]:
     if has_class_archive():
         # Unless Java tests its checksum, a damaged archive could crash every later run.
         return [f"-XX:SharedArchiveFile={_archive()}", "-XX:+VerifySharedSpaces"]
-    return [f"-XX:ArchiveClassesAtExit={_archive()}"] if may_write else []
+    if not may_write or not can_write_class_archive():
+        return []
+    for other in _archive().parent.glob("*.jsa"):  # each upgrade of Java or Spark leaves one behind
+        with suppress(FileNotFoundError):
+            if other.stat().st_mtime < time.time() - KEPT_S:
+                other.unlink()
+    return [f"-XX:ArchiveClassesAtExit={_archive()}"]
+
+
+def can_write_class_archive() -> bool:
+    """Return whether Java has the base archive that ours builds on, and no folder with files on its class path."""
+    conf_folders = [spark_home() / "conf", *(Path(os.environ[name]) for name in CONF_VARIABLES if name in os.environ)]
+    return not any(any(folder.glob("*")) for folder in conf_folders) and "sharing" in java_description()
 
 
 def has_class_archive() -> bool:

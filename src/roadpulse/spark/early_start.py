@@ -8,7 +8,7 @@ from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 from roadpulse.core.settings import Settings
-from roadpulse.spark.class_archive import has_class_archive
+from roadpulse.spark.class_archive import can_write_class_archive, has_class_archive
 from roadpulse.spark.session import SMALL_RUN_BYTES, start_spark
 
 
@@ -20,9 +20,10 @@ def start_early(inputs: Sequence[str], settings: Settings) -> Future[SparkSessio
     """
     paths = list(map(Path, inputs))
     is_all_local = paths and all(path.exists() for path in paths) and settings.store and "://" not in settings.store
-    # The first run writes the archive, which would stay nearly empty if that run ended with a mistake in its input.
-    if SparkContext._gateway or not is_all_local or not has_class_archive():
+    if SparkContext._gateway or not is_all_local:
         return None
+    if not has_class_archive() and can_write_class_archive():
+        return None  # it would stay nearly empty if this run ended with a mistake in its input
     is_brief = not settings.rebuild and _are_small(paths)
     if not is_brief and Path(str(settings.store)).expanduser().exists():  # it may have most of the files already
         return None

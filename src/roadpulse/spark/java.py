@@ -27,12 +27,14 @@ def java_version() -> int | None:
     Example:
         java_version()  # 17
     """
-    java = java_command()
-    if not java:
-        return None
-    reply = subprocess.run([java, "-version"], capture_output=True, text=True, check=False)
-    found = re.search(r'version "(?:1\.)?(\d+)', reply.stderr)
+    found = re.search(r'version "(?:1\.)?(\d+)', java_description())
     return int(found[1]) if found else None
+
+
+def java_description() -> str:
+    """Return what `java -version` prints, or nothing if there is no Java."""
+    java = java_command()
+    return subprocess.run([java, "-version"], capture_output=True, text=True, check=False).stderr if java else ""
 
 
 def java_problem(java: int | None, spark_major: int) -> str | None:

@@ -1,11 +1,14 @@
 """Start Spark or join the running session, and move small tables between Spark and the driver."""
 
+import logging
 import math
 import os
 import re
 import shlex
+import signal
 import sys
 import tempfile
+import threading
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -158,6 +161,20 @@ def _with_cached_java_names(spark: SparkSession) -> SparkSession:
     return spark
 
 
+def interrupt_plainly() -> None:
+    """Let Ctrl-C raise KeyboardInterrupt and print nothing, in a process whose end will stop Spark anyway.
+
+    PySpark's own handler calls Java in the middle of another call, which turns the interrupt into a failure.
+    """
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    logging.getLogger().addFilter(_is_not_from_py4j)
+
+
+def _is_not_from_py4j(record: logging.LogRecord) -> bool:
+    return "py4j" not in record.pathname
+
+
 def local_memory() -> str:
     """Return the memory for a local driver, such as "8g": a gigabyte for each core, and at least three."""
     return f"{max(3, os.cpu_count() or 1)}g"
@@ -173,7 +190,8 @@ def own_defaults(users: Mapping[str, str], *, brief: bool = False) -> dict[str, 
     }
     if SHUFFLE_PARTITIONS not in users:
         defaults |= own_partitions(os.cpu_count() or 1)
-    if not re.search(r"\+Use\w+GC", users.get("spark.driver.extraJavaOptions", "")):  # Java refuses two collectors
+    # Java refuses two collectors, and some mixes of options for its archives.
+    if not re.search(r"\+Use\w+GC|-Xshare|Archive", users.get("spark.driver.extraJavaOptions", "")):
         collector = "-XX:+UseParallelGC"  # a batch job has no use for short pauses
         options = [collector, *(BRIEF_JAVA if brief else LASTING_JAVA), *class_archive_options(may_write=brief)]
         defaults["spark.driver.defaultJavaOptions"] = shlex.join(options)

@@ -227,7 +227,8 @@ def _prepare_leg(
         noise_m=noise_m,
         radius_m=search_radius_m(noise_m),
         open_sky_factor=open_sky_factor,
-        heuristic_s_per_m=open_sky_factor / heuristic_mps,  # or dearer roads would widen the search
+        # Dearer roads would widen the search, and so would a hope for more speed than any road allows.
+        heuristic_s_per_m=max(open_sky_factor / heuristic_mps, work.least_s_per_m),
         beam_s=beam_nats * seconds_per_nat,
         break_beam_s=model.beam_nats * seconds_per_nat,
         break_cost=break_cost,

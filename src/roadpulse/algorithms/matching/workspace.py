@@ -84,7 +84,7 @@ STAYED = -1  # there is no edge before: the vehicle has entered no segment since
 
 
 class Workspace(NamedTuple):
-    """The arrays that every search reuses."""
+    """What every search reuses."""
 
     labels: Array  # LABEL records
     visits: Array  # a VISIT for each edge
@@ -92,6 +92,7 @@ class Workspace(NamedTuple):
     queue: Array  # a heap of label numbers; a key is the label's cost plus the heuristic
     sources: Array  # SOURCE records
     targets: Array  # TARGET records
+    least_s_per_m: float  # what the cheapest road of the graph costs
 
 
 def new_workspace(graph: Graph) -> Workspace:
@@ -104,6 +105,7 @@ def new_workspace(graph: Graph) -> Workspace:
         queue=np.empty(most_labels, heap.ENTRY),
         sources=np.empty((MOST_SKIPS + 1) * MOST_TARGETS, SOURCE),
         targets=np.empty(MOST_TARGETS, TARGET),
+        least_s_per_m=float((graph.cost_s / graph.length_m).min()),
     )
 
 
